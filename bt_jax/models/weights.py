@@ -1,0 +1,101 @@
+"""Published weights: download, check, convert and cache."""
+
+import logging
+import re
+from pathlib import Path
+
+import numpy as np
+import safetensors.numpy
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from bt_jax import store
+from bt_jax.downloads import download
+from bt_jax.errors import UserError, first_line
+from bt_jax.models.formats import READERS, Shapes, Tensors
+from bt_jax.models.layers import Variables
+from bt_jax.models.spec import BackboneSpec, HubWeights, UrlWeights, layout
+
+
+def save_variables(path: Path, variables: Variables) -> None:
+    flat = flatten_dict(variables, sep="/")
+    arrays = {key: np.asarray(array, order="C") for key, array in flat.items()}
+    path.write_bytes(safetensors.numpy.save(arrays))  # `save_file` would ignore the umask
+
+
+def load_variables(path: Path) -> Variables:
+    return unflatten_dict(safetensors.numpy.load_file(path), sep="/")
+
+
+def mismatches(tensors: Tensors, shapes: Shapes) -> str:
+    """How a set of tensors differs from what a network needs. Empty if it fits."""
+    faults = {
+        "missing": [key for key in shapes if key not in tensors],
+        "unused": [key for key in tensors if key not in shapes],
+        "of the wrong shape": [
+            key for key in shapes if key in tensors and tensors[key].shape != shapes[key]
+        ],
+    }
+    return "; ".join(
+        f"{len(keys)} tensors {fault}, such as {'.'.join(keys[0][-2:])}"
+        for fault, keys in faults.items()
+        if keys
+    )
+
+
+def convert(spec: BackboneSpec, path: Path) -> tuple[Variables, Variables]:
+    """The trunk's variables and the top's, from a checkpoint that holds exactly those."""
+    if path.suffix not in READERS:
+        raise UserError(
+            f"{path} is not a {', '.join(READERS)} file. PyTorch's own files can run code when "
+            "they are loaded, so save the state dict with safetensors first."
+        )
+    trunk, top = layout(spec)
+    try:
+        tensors = READERS[path.suffix](path, trunk | top)
+    except Exception as error:  # each library has its own errors for a damaged file
+        raise UserError(f"Cannot read the weights in {path}: {first_line(error)}") from error
+    if faults := mismatches(tensors, trunk | top):
+        raise UserError(f"The weights in {path} do not fit the network: {faults}.")
+
+    def gather(shapes: Shapes) -> Variables:
+        return unflatten_dict({key: np.asarray(tensors[key], np.float32) for key in shapes})
+
+    return gather(trunk), gather(top)
+
+
+def from_hub(repository: str) -> Path:
+    import huggingface_hub
+
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # retry chatter
+    try:
+        path = Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
+    except Exception as error:  # the client passes on those of its HTTP library
+        cause = first_line(error.__cause__ or error)
+        raise UserError(f"Cannot download huggingface.co/{repository}: {cause}") from error
+    # The hub's client names a large file by its SHA-256, but does not check it.
+    blob = path.resolve()
+    if re.fullmatch("[0-9a-f]{64}", blob.name) and store.file_digest(blob) != blob.name:
+        raise UserError(f"{blob} is damaged. Delete it, and it will be downloaded again.")
+    return path
+
+
+def converted_folder(spec: BackboneSpec) -> Path:
+    """The cache folder with `trunk.safetensors` and `top.safetensors`, made on first use."""
+    source = spec.weights
+    if isinstance(source, Path) and not source.is_file():
+        raise UserError(f"There is no weights file at {source}.")
+
+    def fill(folder: Path) -> None:
+        if isinstance(source, HubWeights):
+            path = from_hub(source.repository)
+        elif isinstance(source, UrlWeights):
+            path = download(source.url, source.checksum)
+        else:
+            assert source is not None
+            path = source
+        trunk, top = convert(spec, path)
+        save_variables(folder / "trunk.safetensors", trunk)
+        save_variables(folder / "top.safetensors", top)
+
+    origin = store.file_digest(source) if isinstance(source, Path) else source
+    return store.stored("weights", [spec.identity(), origin], fill)

@@ -1,0 +1,87 @@
+"""Results kept on disk under a hash of all that determines them."""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from filelock import FileLock
+
+# Raise this with any change that alters what a stage computes from the same inputs.
+STAGE_VERSION = 1
+
+
+def cache_folder() -> Path:
+    """Where weights, downloads and stage results are kept."""
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "bt_jax")
+    return Path(os.environ.get("BT_JAX_CACHE") or default).expanduser().resolve()
+
+
+def digest(*values: Any) -> str:
+    """A hash of nested plain values, dataclasses and arrays."""
+
+    def plain(value: Any) -> Any:
+        if dataclasses.is_dataclass(value):
+            return vars(value)
+        array = np.ascontiguousarray(value)
+        if array.dtype.hasobject:
+            raise TypeError(f"cannot hash a {type(value).__name__}")
+        return [str(array.dtype), array.shape, hashlib.sha256(array.view(np.uint8)).hexdigest()]
+
+    text = json.dumps(values, sort_keys=True, default=plain)
+    return hashlib.sha256(text.encode()).hexdigest()[:20]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def stored(kind: str, inputs: Any, compute: Callable[[Path], object]) -> Path:
+    """The folder that `compute` fills for these inputs, computed once among all processes.
+
+    It takes its final name only when complete. After an interruption `compute` finds its earlier
+    files, and so can resume from a checkpoint.
+    """
+    final = cache_folder() / kind / digest(STAGE_VERSION, inputs)
+    if not final.exists():
+        final.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(final.with_suffix(".lock")):
+            if not final.exists():
+                partial = final.with_suffix(".partial")
+                partial.mkdir(exist_ok=True)
+                compute(partial)
+                partial.rename(final)
+    return final
+
+
+def stored_array(kind: str, inputs: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+    """`stored` for a single array, which comes back memory-mapped."""
+    folder = stored(kind, inputs, lambda folder: np.save(folder / "array.npy", compute()))
+    return np.load(folder / "array.npy", mmap_mode="r")
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A scratch path that replaces `path` in one step when the block succeeds."""
+    scratch = path.with_name(f".partial-{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: Any) -> None:
+    with replacing(path) as scratch:
+        text = json.dumps(value, indent=2, ensure_ascii=False, allow_nan=False)
+        scratch.write_text(text + "\n", encoding="utf-8")
+
+
+def read_json(path: Path) -> Any:
+    return json.loads(path.read_bytes())
