@@ -73,6 +73,8 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pads: Pads, groups: i
 
 def max_pool(x: jax.Array, size: int, stride: int, padding: Padding = "valid") -> jax.Array:
     pads = pad_widths(x, (size, size), stride, padding)
+    if jax.default_backend() == "cpu":
+        return functools.reduce(jnp.maximum, shifted(x, (size, size), stride, pads, -jnp.inf))
     window, strides = (1, size, size, 1), (1, stride, stride, 1)
     return lax.reduce_window(x, -jnp.inf, lax.max, window, strides, ((0, 0), *pads, (0, 0)))
 

@@ -52,15 +52,16 @@ class BatchNorm(nn.Module):
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, shape)
         running_variance = self.variable("batch_stats", "variance", jnp.ones, shape)
         mean, variance = running_mean.value, running_variance.value
-        values = x.astype(jnp.float32)
+        values = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         if self.training:
             rows = values.reshape(-1, *shape)
-            mean, variance = rows.mean(0), rows.var(0)
+            mean = rows.mean(0)
+            variance = jnp.maximum(jnp.square(rows).mean(0) - jnp.square(mean), 0)  # in one pass
             unbiased = variance * (len(rows) / max(len(rows) - 1, 1))
             running_mean.value += (1 - self.momentum) * (mean - running_mean.value)
             running_variance.value += (1 - self.momentum) * (unbiased - running_variance.value)
         gain = scale * jax.lax.rsqrt(variance + self.epsilon)
-        return ((values - mean) * gain + bias).astype(x.dtype)
+        return (values * gain + (bias - mean * gain)).astype(x.dtype)
 
 
 class Network(nn.Module):
