@@ -28,6 +28,8 @@ def digest(*values: Any) -> str:
     def plain(value: Any) -> Any:
         if dataclasses.is_dataclass(value):
             return vars(value)
+        if isinstance(value, frozenset):
+            return sorted(value)
         array = np.ascontiguousarray(value)
         if array.dtype.hasobject:
             raise TypeError(f"cannot hash a {type(value).__name__}")

@@ -1,0 +1,1 @@
+"""Metrics with their uncertainty, calibration, and pages that show them."""

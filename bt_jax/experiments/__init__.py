@@ -1,0 +1,1 @@
+"""Stages, the pipelines made of them, and the run folder."""

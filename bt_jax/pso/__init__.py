@@ -1,0 +1,6 @@
+"""A particle swarm that runs as one compiled loop, and the problems that the papers give it."""
+
+from bt_jax.pso.ensemble import EnsembleFit, fit_ensemble_weights
+from bt_jax.pso.swarm import Coefficients, Minimum, minimize
+
+__all__ = ["Coefficients", "EnsembleFit", "Minimum", "fit_ensemble_weights", "minimize"]

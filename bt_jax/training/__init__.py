@@ -1,0 +1,1 @@
+"""One pure train step, the loop around it, and batched inference."""

@@ -1,0 +1,129 @@
+"""A labelled, grouped data set, and its pixels."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+import pandas as pd
+
+from bt_jax import store
+from bt_jax.data import crop, decoding, grouping
+from bt_jax.data.listing import Entry, Listing
+from bt_jax.data.names import class_names, patient_key
+from bt_jax.data.survey import Survey, relatives, survey, threaded
+from bt_jax.errors import UserError
+
+Result = TypeVar("Result")
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    # A row for each slice: the fields of `Entry`, the survey's facts, `family` and `group`.
+    rows: pd.DataFrame
+    classes: tuple[str, ...]
+    key: str  # a hash of the pixels alone, so that other labels reuse stored features
+    heads: np.ndarray
+    discs: np.ndarray
+    unreadable: dict[str, str]  # path → cause
+    notes: tuple[str, ...]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return pd.Index(self.classes).get_indexer(self.rows["label"])
+
+    @property
+    def groups(self) -> np.ndarray:
+        return self.rows["group"].to_numpy()
+
+
+def readable_rows(entries: list[Entry]) -> tuple[pd.DataFrame, Survey, dict[str, str]]:
+    """A row for each slice that the entries name, and the cause for each entry that gave none."""
+    listed = pd.DataFrame(entries).rename(columns={"frame": "wanted"})
+    listed["source"], files = pd.factorize(listed["file"])
+    found = survey(list(files))
+    rows = pd.DataFrame({"path": []})
+    if len(found.slices):
+        rows = listed.reset_index(names="entry").merge(found.slices.reset_index(names="slice"))
+        rows = rows[rows["wanted"].isna() | (rows["wanted"] == rows["frame"])]
+        for column in ("label", "patient"):  # a table's word outranks the file's
+            rows[column] = rows[column].where(rows[column] != "", rows[f"own_{column}"])
+        rows = rows[rows["label"] != ""].drop_duplicates("slice").reset_index(drop=True)
+    unreadable = {}
+    for entry in listed.drop(index=rows.get("entry", [])).itertuples():
+        no_slice = f"slice {entry.wanted:.0f} is not among those used" if pd.notna(entry.wanted) else ""
+        unreadable[entry.path] = found.problems.get(entry.source, no_slice or "in no class folder")
+    return rows, found, unreadable
+
+
+def list_problems(unreadable: dict[str, str]) -> str:
+    return "".join(f"\n  {path}: {cause}" for path, cause in unreadable.items())
+
+
+def build_dataset(listing: Listing, skip_unreadable: bool, link_figshare: bool = True) -> Dataset:
+    rows, found, unreadable = readable_rows(listing.entries)
+    if rows.empty:
+        raise UserError(f"None of the files can be used:{list_problems(unreadable)}")
+    if unreadable and not skip_unreadable:
+        raise UserError(
+            f"{len(unreadable)} files cannot be used:{list_problems(unreadable)}\n"
+            "Mend or remove them, or pass --config.data.skip_unreadable=True."
+        )
+    slices = rows["slice"].to_numpy()
+    rows["label"] = class_names(rows["label"].tolist())
+    rows["patient"] = rows["patient"].map(patient_key)
+
+    families, matches = relatives(found, slices)
+    table = grouping.load_figshare_table()
+    linked = (matches >= 0) & link_figshare
+    rows["figshare_patient"] = np.where(linked, table.patients[matches], "")
+    rows["figshare_fold"] = np.where(linked, table.folds[matches], "")
+    volumes = rows["path"].where(rows["is_volume"], "")
+    rows["path"] += ("#" + rows["frame"].astype(str)).where(rows["is_volume"], "")
+    rows["family"] = grouping.merge(families, [grouping.named_copies(rows["path"])])
+    people = rows["figshare_patient"].map(grouping.person)
+    keys = rows["patient"], rows["group"], rows["study"], volumes, people
+    rows["group"] = grouping.merge(rows["family"].to_numpy(), map(grouping.sharing, keys))
+
+    notes = list(listing.notes)
+    if linked.any():
+        notes.append(f"{linked.sum():,} images are Figshare slices, and are grouped by its patients.")
+    if unknown := int(np.logical_and.reduce([key == "" for key in keys]).sum()):
+        notes.append(f"{unknown:,} images have no known patient, and are grouped by copies alone.")
+    if unreadable:
+        notes.append(f"{len(unreadable):,} unreadable files were skipped.")
+    classes, key = tuple(sorted(set(rows["label"]))), store.digest(found.key, slices)
+    return Dataset(rows, classes, key, found.heads[slices], found.discs[slices], unreadable, tuple(notes))
+
+
+def map_images(
+    function: Callable[[np.ndarray, decoding.Scan], Result], rows: pd.DataFrame, title: str
+) -> Iterator[tuple[int, Result]]:
+    """Apply a function to each row's slice, opening each file once. Yields (position, result)."""
+    wanted: dict[Path, list[tuple[int, int]]] = {}
+    for position, (file, frame) in enumerate(zip(rows["file"], rows["frame"], strict=True)):
+        wanted.setdefault(file, []).append((position, frame))
+
+    def read(file: Path) -> list[tuple[int, Result]]:
+        scan = decoding.decode(decoding.read_bytes(file))
+        return [(at, function(decoding.stretch(scan.frames[frame]), scan)) for at, frame in wanted[file]]
+
+    for results in threaded(read, list(wanted), title):
+        yield from results
+
+
+def pixels(dataset: Dataset, method: str, size: int) -> np.ndarray:
+    """Every row cropped and resized, as uint8 (rows, size, size), mapped from the cache."""
+
+    def fill(folder: Path) -> None:
+        shape = len(dataset.rows), size, size
+        array = np.lib.format.open_memmap(folder / "pixels.npy", "w+", np.uint8, shape)
+        images = map_images(
+            lambda image, _: crop.network_input(image, method, size), dataset.rows, "Cropping"
+        )
+        for position, image in images:
+            array[position] = image
+        array.flush()
+
+    return np.load(store.stored("pixels", [dataset.key, method, size], fill) / "pixels.npy", "r")

@@ -1,0 +1,76 @@
+"""Groups: images that must stay on one side of every split."""
+
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
+
+from bt_jax.data.fingerprints import Pairs, best_head_match, disc_matches, head_matches
+
+FIGSHARE_TABLE = Path(__file__).with_name("figshare_fingerprints.npz")
+FIGSHARE_CREDIT = (
+    "Computed from Jun Cheng, brain tumor dataset, doi 10.6084/m9.figshare.1512427, CC BY 4.0."
+)
+# Crystal Clean names its copies of `G_1.jpg` `G_1_BR_.jpg`, `G_1_RO_.jpg` and so on.
+COPY_SUFFIX = re.compile(r"_(BR|DA|HF|RO|SP|VF)_(?=\.\w+$)")
+
+
+class FigshareTable(NamedTuple):
+    heads: np.ndarray
+    patients: np.ndarray
+    folds: np.ndarray
+
+
+def load_figshare_table() -> FigshareTable:
+    with np.load(FIGSHARE_TABLE) as table:
+        return FigshareTable(*(table[name] for name in FigshareTable._fields))
+
+
+def save_figshare_table(path: Path, table: FigshareTable) -> None:
+    np.savez_compressed(path, credit=FIGSHARE_CREDIT, **table._asdict())
+
+
+def merge(groups: np.ndarray, links: Iterable[Pairs]) -> np.ndarray:
+    """Join the groups of linked rows. Groups are numbered in order of first appearance."""
+    for first, second in links:
+        if (groups[first] != groups[second]).any():
+            edges = np.ones(len(first), bool), (groups[first], groups[second])
+            graph = coo_array(edges, shape=(len(groups),) * 2)
+            groups = connected_components(graph, directed=False)[1][groups]
+    return pd.factorize(groups)[0]
+
+
+def sharing(keys: Iterable[str]) -> Pairs:
+    """Links between rows with the same key. An empty key links nothing."""
+    first_with: dict[str, int] = {}
+    firsts = [first_with.setdefault(key, row) if key else row for row, key in enumerate(keys)]
+    return np.arange(len(firsts)), np.array(firsts)
+
+
+def copy_families(heads: np.ndarray, discs: np.ndarray) -> np.ndarray:
+    """A number for each image, which it shares with its near-copies."""
+    # Exact copies would crowd the others out of the lists of nearest neighbours.
+    keys = [head.tobytes() + disc.tobytes() for head, disc in zip(heads, discs, strict=True)]
+    distinct_of_row = pd.factorize(np.array(keys, object))[0]
+    distinct = np.unique(distinct_of_row, return_index=True)[1]
+    families = merge(np.arange(len(distinct)), head_matches(heads[distinct]))
+    return merge(families, disc_matches(discs[distinct]))[distinct_of_row]
+
+
+def figshare_matches(heads: np.ndarray) -> np.ndarray:
+    """For each image the row of the Figshare table that it copies, or -1."""
+    return best_head_match(heads, load_figshare_table().heads)
+
+
+def named_copies(paths: Iterable[str]) -> Pairs:
+    return sharing(COPY_SUFFIX.sub("", path) for path in paths)
+
+
+def person(figshare_id: str) -> str:
+    """MR040240 and MR040240B are taken for one person."""
+    return re.sub(r"(?<=\d)[A-Z]$", "", figshare_id)

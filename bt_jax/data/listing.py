@@ -1,0 +1,54 @@
+"""A data set before any image is opened."""
+
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+from bt_jax.data.names import natural_order
+from bt_jax.errors import UserError
+
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "dicomdir", "license", "readme", "cvind.mat"}
+DOCUMENTS = {".txt", ".md", ".csv", ".tsv", ".xlsx", ".xls", ".json", ".xml", ".yaml", ".yml"}
+DOCUMENTS |= {".pdf", ".html", ".htm", ".doc", ".docx", ".py", ".ipynb", ".log", ".lock"}
+
+
+class Entry(NamedTuple):
+    path: str  # relative to the data set, as outputs show it
+    file: Path
+    label: str = ""
+    patient: str = ""
+    group: str = ""  # any other reason to keep files together
+    fold: str = ""
+    split: str = ""  # a table's own part, which is kept
+    published: str = ""  # the part that a Training/ or Testing/ folder gives
+    frame: int | None = None  # where a table names one slice of a volume
+
+
+class Listing(NamedTuple):
+    entries: list[Entry]
+    notes: tuple[str, ...] = ()
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith((".", "~$")) or name.lower() in CLUTTER
+
+
+def candidate_files(root: Path) -> list[str]:
+    """Paths below `root` of all files that could be scans, whatever their extensions."""
+
+    def walk(folder: Path, prefix: str, ancestors: frozenset[Path]) -> list[str]:
+        if (real := folder.resolve()) in ancestors:  # a link that loops
+            return []
+        try:
+            children = [child for child in os.scandir(folder) if not is_clutter(child.name)]
+        except OSError as error:
+            raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
+        found = []
+        for child in children:
+            if child.is_dir():
+                found += walk(Path(child), f"{prefix}{child.name}/", ancestors | {real})
+            elif Path(child.name).suffix.lower() not in DOCUMENTS:
+                found.append(prefix + child.name)
+        return found
+
+    return sorted(walk(root, "", frozenset()), key=natural_order)

@@ -1,0 +1,50 @@
+"""The names that people give to classes and to the parts of a split."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Sequence
+
+KNOWN_CLASSES = ("glioma", "meningioma", "notumor", "pituitary")
+PARTS = {
+    **dict.fromkeys(("train", "training", "trainset", "trainingset"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "validationset", "dev"), "validation"),
+    **dict.fromkeys(("test", "testing", "testset", "testingset"), "test"),
+}
+NO_PATIENT = {"n/a", "#n/a", "nan", "null", "none", "unknown", "anonymous", "anonymized", "anon", "-"}
+
+
+def folded(text: str) -> str:
+    """Text without the differences of case, spacing and Unicode form that typing brings."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def bare(text: str) -> str:
+    return re.sub(r"[\W_]", "", folded(text))
+
+
+def known_class(name: str) -> str:
+    """Our name for one of the papers' classes in any usual spelling, or else ""."""
+    word = bare(name).replace("tumour", "tumor")
+    return next((known for known in KNOWN_CLASSES if word in (known, known + "tumor")), "")
+
+
+def class_names(labels: Sequence[str]) -> list[str]:
+    """One spelling for each class: ours for the known ones, or else the user's most frequent."""
+    counts, spellings = Counter(labels), {}
+    for label, _ in reversed(counts.most_common()):
+        spellings[folded(label)] = known_class(label) or label
+    if "normal" in spellings and set(spellings.values()) & set(KNOWN_CLASSES):
+        spellings["normal"] = "notumor"  # Crystal Clean's word for it
+    final = {label: spellings[folded(label)] for label in counts}
+    return [final[label] for label in labels]
+
+
+def patient_key(patient: str) -> str:
+    return "" if folded(patient) in NO_PATIENT else folded(patient)
+
+
+def natural_order(text: str) -> tuple[list[str | int], str]:
+    """A sort key that puts 2.mat before 10.mat."""
+    pieces = re.split(r"([0-9]+)", text)
+    return [int(piece) if index % 2 else piece for index, piece in enumerate(pieces)], text

@@ -1,0 +1,106 @@
+"""One threaded pass over a data set's files: what each slice is, and its fingerprints."""
+
+import hashlib
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from bt_jax import progress, store
+from bt_jax.data import crop, decoding, fingerprints, grouping
+from bt_jax.errors import UserError
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+CHUNK = 1024  # files in flight, which bounds the memory in use
+
+
+class Survey(NamedTuple):
+    key: str  # a hash of the files' contents, in order
+    slices: pd.DataFrame  # a row for each slice; `source` is the index of its file
+    problems: dict[int, str]  # the index of each unreadable file, and the cause
+    heads: np.ndarray
+    discs: np.ndarray
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def threaded(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
+    with ThreadPoolExecutor(min(usable_cores(), 16)) as pool, progress.bar(title, total=len(items)) as bar:
+        for start in range(0, len(items), CHUNK):
+            for result in pool.map(function, items[start : start + CHUNK]):
+                bar.update()
+                yield result
+
+
+def content_hash(file: Path) -> str:
+    try:
+        return hashlib.sha256(decoding.read_bytes(file)).hexdigest()
+    except UserError as error:
+        return str(error)
+
+
+def describe(file: Path) -> list[dict[str, Any]] | str:
+    """Facts about each slice of a file, or the reason why it cannot be read."""
+    try:
+        content = decoding.read_bytes(file)
+        scan = decoding.decode(content)
+    except UserError as error:
+        return str(error)
+    described = []
+    for frame, image in decoding.slices(scan).items():
+        thumbnail = crop.resize(image, crop.WORKING_SIZE)
+        described.append(
+            {
+                "frame": frame,
+                "is_volume": len(scan.frames) > 1,
+                "own_label": scan.label,
+                "own_patient": scan.patient,
+                "study": scan.study or scan.series,
+                "kind": scan.kind,
+                "height": image.shape[0],
+                "width": image.shape[1],
+                "bytes": len(content),
+                "head": fingerprints.head_fingerprint(thumbnail),
+                "disc": fingerprints.disc_fingerprint(thumbnail),
+            }
+        )
+    return described
+
+
+def survey(files: Sequence[Path]) -> Survey:
+    key = store.digest(list(threaded(content_hash, files, "Checking files")))
+
+    def fill(folder: Path) -> None:
+        rows, problems = [], []
+        for source, found in enumerate(threaded(describe, files, "Reading images")):
+            if isinstance(found, str):
+                problems.append((source, found))
+            else:
+                rows += [row | {"source": source} for row in found]
+        for name in ("head", "disc"):
+            np.save(folder / f"{name}s.npy", np.array([row.pop(name) for row in rows], np.int8))
+        store.write_json(folder / "survey.json", [pd.DataFrame(rows).to_dict("list"), problems])
+
+    folder = store.stored("surveys", key, fill)
+    slices, problems = store.read_json(folder / "survey.json")
+    heads, discs = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("heads", "discs"))
+    return Survey(key, pd.DataFrame(slices), dict(problems), heads, discs)
+
+
+def relatives(found: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The copy family of each of these slices, and the Figshare slice that it copies or -1."""
+
+    def compute() -> np.ndarray:
+        heads, discs = found.heads[rows], found.discs[rows]
+        return np.stack([grouping.copy_families(heads, discs), grouping.figshare_matches(heads)])
+
+    table = store.file_digest(grouping.FIGSHARE_TABLE)
+    families, matches = store.stored_array("relatives", [found.key, rows, table], compute)
+    return np.array(families), np.array(matches)

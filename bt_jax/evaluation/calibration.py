@@ -1,0 +1,44 @@
+"""Temperature scaling (Guo et al., 2017) and conformal prediction sets (Sadinle et al., 2019)."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import log_softmax
+
+
+class Calibration(NamedTuple):
+    temperature: float
+    threshold: float  # a class is in the prediction set from this probability up
+    coverage: float  # the aim for how often that set holds the true class
+
+    def apply(self, probabilities: np.ndarray) -> np.ndarray:
+        return np.exp(tempered_logs(probabilities, self.temperature))
+
+    def sets(self, calibrated: np.ndarray) -> np.ndarray:
+        """(rows, classes) booleans. The predicted class is always in."""
+        return calibrated >= np.minimum(self.threshold, calibrated.max(1, keepdims=True))
+
+
+def tempered_logs(probabilities: np.ndarray, temperature: float) -> np.ndarray:
+    return log_softmax(np.log(np.maximum(probabilities.astype(float), 1e-30)) / temperature, -1)
+
+
+def calibrate(
+    probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray, coverage: float
+) -> Calibration:
+    """Fit on rows that the model was not trained on."""
+    from scipy.optimize import minimize_scalar
+
+    rows, classes = probabilities.shape
+    # Platt's softened targets: a faultless validation set must not drive the temperature to zero.
+    targets = (np.eye(classes)[labels] * rows + 1 / classes) / (rows + 1)
+    best = minimize_scalar(
+        lambda log: -(targets * tempered_logs(probabilities, math.exp(log))).sum(), bounds=(-3, 3)
+    )
+    temperature = math.exp(best.x)
+    scores = np.exp(tempered_logs(probabilities, temperature))[np.arange(rows), labels]
+    # The small-sample correction counts groups, because only those are independent.
+    level = coverage * (1 + 1 / len(set(groups)))
+    threshold = np.quantile(scores, 1 - level, method="lower") if level <= 1 else 0
+    return Calibration(temperature, float(threshold), coverage)

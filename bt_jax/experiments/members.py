@@ -1,0 +1,97 @@
+"""The networks that a config names, and the weights that each starts from."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bt_jax.errors import UserError
+from bt_jax.models.backbone import random_variables
+from bt_jax.models.classifier import Classifier
+from bt_jax.models.layers import Variables
+from bt_jax.models.registry import canonical_name, find_spec
+from bt_jax.models.spec import UNIT_RANGE, BackboneSpec, layout
+from bt_jax.models.weights import converted_folder, load_variables
+from bt_jax.settings import Settings
+
+
+class Start(NamedTuple):
+    """A member before training."""
+
+    name: str
+    spec: BackboneSpec
+    input_size: int
+    random_seed: int | None
+
+    @property
+    def description(self) -> str:
+        if self.random_seed is not None:
+            return "random weights"
+        return "local weights" if isinstance(self.spec.weights, Path) else "ImageNet"
+
+    def key(self) -> Any:
+        """What determines the weights. Published ones are downloaded here."""
+        if self.random_seed is None:
+            return converted_folder(self.spec).name
+        return self.spec.identity(), self.random_seed
+
+    def variables(self, part: str) -> Variables:
+        """Those of the "trunk" or of the ImageNet "top"."""
+        if self.random_seed is None:
+            return load_variables(converted_folder(self.spec) / f"{part}.safetensors")
+        return random_variables(layout(self.spec)[part == "top"], self.random_seed)
+
+    def classifier(self, settings: Settings, classes: int) -> Classifier:
+        method = settings.data.normalization
+        normalization = self.spec.normalization if method == "weights" else UNIT_RANGE
+        centred = method == "centred"
+        return Classifier(self.name, self.input_size, normalization, centred, settings.head, classes)
+
+
+def resolve_members(settings: Settings) -> list[Start]:
+    names = [canonical_name(name) for name in settings.members]
+    if len(set(names)) < len(names):
+        raise UserError(f"members names a network twice: {', '.join(names)}.")
+
+    def member(name: str, setting: str) -> str:
+        if canonical_name(name) not in names:
+            raise UserError(f"{setting} names {name}, which is not a member ({', '.join(names)}).")
+        return canonical_name(name)
+
+    files = {}
+    for pair in settings.weight_files:
+        name, _, file = pair.partition("=")
+        if not file:
+            raise UserError(f"weight_files takes NAME=FILE, not {pair!r}.")
+        files[member(name, "weight_files")] = Path(file).expanduser()
+    asked = names if "all" in settings.random_weights else settings.random_weights
+    random = {member(name, "random_weights") for name in asked}
+
+    starts = []
+    for name in names:
+        spec = find_spec(name)
+        spec = dataclasses.replace(spec, weights=files.get(name, spec.weights))
+        size = settings.data.image_size or spec.input_size
+        if size < spec.smallest_input:
+            raise UserError(f"{name} needs data.image_size of at least {spec.smallest_input}.")
+        is_random = name in random or spec.weights is None
+        starts.append(Start(name, spec, size, settings.seed if is_random else None))
+    return starts
+
+
+def require_weights(starts: list[Start]) -> list[Any]:
+    """Every member's key, or one error that names all the weights that cannot be had."""
+    keys, failures = [], {}
+    for start in starts:
+        try:
+            keys.append(start.key())
+        except UserError as error:
+            failures[start.name] = error
+    if failures:
+        raise UserError(
+            "Nothing was trained, because some weights cannot be had:"
+            + "".join(f"\n  {name}: {error}" for name, error in failures.items())
+            + "\nRun `bt-jax convert_weights` where there is internet and copy the cache, give "
+            "--config.weight_files=NAME=FILE, choose other --config.members, or ask for "
+            f"--config.random_weights={','.join(failures)}."
+        )
+    return keys

@@ -1,0 +1,95 @@
+"""Claiming a run folder. One that holds another run, or other files, is never written to."""
+
+import contextlib
+import dataclasses
+import importlib.metadata
+import platform
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from bt_jax import __version__, store
+from bt_jax.errors import UserError
+from bt_jax.settings import Settings, from_dict, leaves
+
+FORMAT_VERSION = 1
+LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn", "opencv-python-headless")
+# These change no result. The data is known by its contents, wherever it lies.
+FREE_SETTINGS = ("data.path", "train.checkpoint_seconds")
+
+
+def decisive(settings: Settings) -> dict[str, Any]:
+    return {name: value for name, _, value in leaves(settings) if name not in FREE_SETTINGS}
+
+
+def default_folder(settings: Settings) -> Path:
+    # Only departures from the defaults count, so that a release with new settings finds old runs.
+    changed = dict(decisive(settings).items() - decisive(Settings()).items())
+    name = re.sub(r"[^\w.]+", "-", settings.name)
+    return Path("runs", f"{name}-{store.digest(changed, settings.data.path)[:6]}")
+
+
+def versions() -> dict[str, str]:
+    found = {library.name.lower(): library.version for library in importlib.metadata.distributions()}
+    ours = {"bt_jax": __version__, "python": platform.python_version()}
+    return ours | {name: found[name] for name in LIBRARIES if name in found}
+
+
+def read_config(folder: Path) -> tuple[Settings, dict[str, Any]]:
+    try:
+        config = store.read_json(folder / "config.json")
+        if config["format_version"] > FORMAT_VERSION:
+            raise UserError(f"{folder} was written by a newer bt_jax. Upgrade to open it.")
+        return from_dict(Settings, config["settings"]), config
+    except UserError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{folder} is not a run folder: it has no readable config.json.") from error
+
+
+def check_free(folder: Path, settings: Settings, inputs: dict[str, str] | None = None) -> None:
+    """Raise unless the folder is new, empty, or this very run's."""
+    advice = "Choose another --workdir, or delete that folder."
+    if not (folder / "config.json").exists():
+        if folder.is_file() or any(not file.name.startswith(".") for file in folder.glob("*")):
+            raise UserError(f"{folder} exists and is not a run folder. Choose another --workdir.")
+        return
+    earlier_settings, config = read_config(folder)
+    earlier, now = decisive(earlier_settings), decisive(settings)
+    if changes := [f"{n} was {earlier[n]!r}, not {now[n]!r}" for n in now if earlier[n] != now[n]]:
+        raise UserError(f"{folder} holds a run with other settings: {'; '.join(changes)}. {advice}")
+    for name, value in (inputs or {}).items():
+        if config["inputs"][name] != value:
+            raise UserError(f"{folder} holds a run made with other {name}. {advice}")
+
+
+@contextlib.contextmanager
+def claim(folder: Path, settings: Settings, inputs: dict[str, str], device: str) -> Iterator[dict]:
+    """Hold the folder, and yield its `config.json`. `inputs` are hashes of the data and weights."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise UserError(f"Another run is using {folder}.") from error
+    try:
+        check_free(folder, settings, inputs)
+        config = {
+            "format_version": FORMAT_VERSION,
+            "settings": dataclasses.asdict(settings),
+            "inputs": inputs,
+            "versions": versions(),
+            "device": device,
+        }
+        if not is_finished(folder):
+            store.write_json(folder / "config.json", config)
+        yield config
+    finally:
+        lock.release()
+
+
+def is_finished(folder: Path) -> bool:
+    return (folder / "metrics.json").exists()  # it is written last

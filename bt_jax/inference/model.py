@@ -1,0 +1,94 @@
+"""The model folder: all that prediction needs, as JSON and safetensors."""
+
+import dataclasses
+import shutil
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors
+
+from bt_jax import store
+from bt_jax.errors import UserError, first_line
+from bt_jax.evaluation.calibration import Calibration
+from bt_jax.inference.combiners import COMBINERS, Combiner
+from bt_jax.models.classifier import Classifier
+from bt_jax.models.layers import Variables
+from bt_jax.models.weights import load_variables, save_variables
+
+FORMAT_VERSION = 1
+
+
+class Member(NamedTuple):
+    classifier: Classifier
+    variables: Variables
+
+
+class Model(NamedTuple):
+    classes: tuple[str, ...]
+    crop: str
+    members: tuple[Member, ...]
+    combiner: Combiner
+    calibration: Calibration
+    about: dict[str, Any]  # how it was made and how it scored
+
+
+def save_model(folder: Path, model: Model) -> None:
+    scratch = folder.with_name(f".partial-{folder.name}")
+    shutil.rmtree(scratch, ignore_errors=True)
+    scratch.mkdir()
+    arrays = {f"network-{number}": member.variables for number, member in enumerate(model.members)}
+    arrays["combiner"] = model.combiner._asdict()
+    for name, variables in arrays.items():
+        save_variables(scratch / f"{name}.safetensors", variables)
+    description = {
+        "format_version": FORMAT_VERSION,
+        "classes": model.classes,
+        "crop": model.crop,
+        "networks": [dataclasses.asdict(member.classifier) for member in model.members],
+        "combiner": next(name for name, kind in COMBINERS.items() if type(model.combiner) is kind),
+        "calibration": model.calibration._asdict(),
+        "about": model.about,
+        "sha256": {name: store.file_digest(scratch / f"{name}.safetensors") for name in arrays},
+    }
+    store.write_json(scratch / "model.json", description)
+    shutil.rmtree(folder, ignore_errors=True)  # an interrupted attempt of the same run
+    scratch.rename(folder)
+
+
+def read_model(folder: Path) -> Model:
+    description = store.read_json(folder / "model.json")
+    if description["format_version"] > FORMAT_VERSION:
+        raise UserError(
+            f"{folder} has model format {description['format_version']}, and this bt_jax reads up "
+            f"to {FORMAT_VERSION}. Upgrade bt_jax."
+        )
+
+    def arrays(name: str) -> Variables:
+        path = folder / f"{name}.safetensors"
+        if store.file_digest(path) != description["sha256"][name]:
+            raise ValueError(f"{path.name} does not match its checksum")
+        return load_variables(path)
+
+    return Model(
+        tuple(description["classes"]),
+        description["crop"],
+        tuple(
+            Member(Classifier.from_dict(network), arrays(f"network-{number}"))
+            for number, network in enumerate(description["networks"])
+        ),
+        COMBINERS[description["combiner"]](**arrays("combiner")),
+        Calibration(**description["calibration"]),
+        description["about"],
+    )
+
+
+def load_model(folder: Path) -> Model:
+    if not (folder / "model.json").is_file():
+        hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
+        raise UserError(f"{folder} is not a model folder: it has no model.json.{hint}")
+    try:
+        return read_model(folder)
+    except UserError:
+        raise
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise UserError(f"The model in {folder} is damaged: {first_line(error)}.") from error

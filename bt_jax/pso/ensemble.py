@@ -1,0 +1,138 @@
+"""Ensemble weights that minimise the log loss of the mixed probabilities."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+from jax.typing import ArrayLike
+
+from bt_jax.errors import UserError
+from bt_jax.pso.swarm import Coefficients, is_concrete, minimize
+
+FLOOR = 1e-15  # a row on which every member is sure and wrong costs much, but not infinity
+NEWTON_STEPS = 24
+
+
+class EnsembleFit(NamedTuple):
+    weights: jax.Array  # on the simplex
+    loss: jax.Array
+    gap: jax.Array  # no weights have a loss under `loss - gap`
+    history: jax.Array
+    iterations: jax.Array
+
+
+def true_class(probabilities: ArrayLike, labels: ArrayLike) -> jax.Array:
+    """(models, rows, classes) → (models, rows): all that the log loss depends on."""
+    picked = jnp.take_along_axis(jnp.asarray(probabilities), jnp.asarray(labels)[None, :, None], 2)
+    return jnp.maximum(picked[..., 0].astype(float), FLOOR)
+
+
+def log_loss(likelihoods: jax.Array, weights: jax.Array) -> jax.Array:
+    return -jnp.log(jnp.matmul(weights, likelihoods, precision="highest")).mean()
+
+
+def to_simplex(point: jax.Array) -> jax.Array:
+    total = point.sum()
+    return jnp.where(total > 0, point / total, 1 / len(point))
+
+
+def lower_bound(likelihoods: jax.Array) -> jax.Array:
+    """A loss that no weights can beat.
+
+    For any positive w, Jensen's inequality gives  loss(v) ≥ loss(w) − log maxₘ gₘ  for all v on the
+    simplex, where gₘ = mean(pₘ / w·p). That is tight only very near the optimum, nearer than a swarm
+    comes, so w is refined apart by a primal-dual Newton method. The bound holds however that goes.
+    """
+
+    def refine(carry: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple, jax.Array]:
+        weights, slack = carry
+        ratios = likelihoods / (weights @ likelihoods)
+        gains = ratios.mean(1)
+        bound = log_loss(likelihoods, weights) - jnp.log(gains.max())
+        barrier = jnp.maximum(0.2 * jnp.mean(weights * slack), 1e-9) / weights
+        hessian = ratios @ ratios.T / ratios.shape[1] + jnp.diag(slack / weights + 1e-5)
+        change = jnp.linalg.solve(hessian, gains - 1 + barrier)
+        slack_change = barrier - slack * (1 + change / weights)
+        shrinkage = jnp.maximum(jnp.max(-change / weights), jnp.max(-slack_change / slack))
+        length = 0.99 / jnp.maximum(shrinkage, 0.99)  # both stay positive
+        return (weights + length * change, slack + length * slack_change), bound
+
+    ones = jnp.ones(len(likelihoods), likelihoods.dtype)
+    with jax.default_matmul_precision("highest"):
+        best = jnp.nanmax(jax.lax.scan(refine, (ones / len(ones), ones), length=NEWTON_STEPS)[1])
+    return best - 8 * jnp.finfo(best.dtype).eps * (1 + jnp.abs(best))  # room for rounding
+
+
+@jax.jit(static_argnames=("particles", "iterations"))
+def fit(
+    probabilities: jax.Array,
+    labels: jax.Array,
+    key: jax.Array,
+    tolerance: ArrayLike,
+    coefficients: Coefficients,
+    particles: int,
+    iterations: int,
+) -> EnsembleFit:
+    likelihoods = true_class(probabilities, labels)
+    models, bound = len(likelihoods), lower_bound(likelihoods)
+    found = minimize(
+        Partial(log_loss, likelihoods),
+        key,
+        jnp.zeros(models),
+        jnp.ones(models),
+        particles,
+        iterations,
+        coefficients=coefficients,
+        project=to_simplex,
+        start=jnp.vstack([jnp.ones(models), jnp.eye(models)]),  # the average, and each alone
+        target=jnp.where(jnp.asarray(tolerance) > 0, bound + tolerance, -jnp.inf),
+    )
+    gap = jnp.maximum(found.cost - bound, 0)
+    return EnsembleFit(found.position, found.cost, gap, found.history, found.iterations)
+
+
+def fit_ensemble_weights(
+    probabilities: ArrayLike,
+    labels: ArrayLike,
+    key: jax.Array,
+    particles: int = 100,
+    iterations: int = 1000,
+    tolerance: ArrayLike = 0.0,
+    *,
+    coefficients: Coefficients = Coefficients(),  # noqa: B008 (immutable)
+) -> EnsembleFit:
+    """Weights for (models, rows, classes) probabilities, given each row's class number.
+
+    The swarm stops once `gap` is at most `tolerance`; 0 runs every iteration.
+    """
+    concrete = is_concrete(probabilities, labels)
+    values, targets = ((np if concrete else jnp).asarray(x) for x in (probabilities, labels))
+    if values.ndim != 3 or targets.shape != values.shape[1:2] or 0 in values.shape:
+        raise UserError(
+            "Probabilities must be (models, rows, classes) and labels (rows,), "
+            f"not {values.shape} and {targets.shape}."
+        )
+    if targets.dtype.kind not in "iu" or (
+        concrete and not 0 <= targets.min() <= targets.max() < values.shape[2]
+    ):
+        raise UserError(f"Labels must be integers from 0 to {values.shape[2] - 1}.")
+    if concrete and not 0 <= values.min() <= values.max() <= 1.001:
+        raise UserError("Probabilities must lie between 0 and 1. Logits need a softmax first.")
+    return fit(values, targets, key, tolerance, coefficients, particles, iterations)
+
+
+@jax.jit(static_argnames="rounds")
+def greedy_weights(probabilities: ArrayLike, labels: ArrayLike, rounds: int = 25) -> jax.Array:
+    """Forward selection with replacement (Caruana et al., 2004), at its best round."""
+    likelihoods = true_class(probabilities, labels)
+
+    def add(counts: jax.Array, _: None) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
+        options = counts + jnp.eye(len(counts))
+        losses = jax.vmap(lambda option: log_loss(likelihoods, to_simplex(option)))(options)
+        chosen = options[losses.argmin()]
+        return chosen, (chosen, losses.min())
+
+    choices, losses = jax.lax.scan(add, jnp.zeros(len(likelihoods)), length=rounds)[1]
+    return to_simplex(choices[losses.argmin()])

@@ -1,0 +1,182 @@
+"""Every setting of an experiment, with its default, its meaning and the values that it may take.
+
+Configs hold the same tree as a `ConfigDict`; it becomes these frozen dataclasses at the edge.
+"""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from bt_jax.errors import UserError, suggest
+
+
+def setting(
+    default: Any, meaning: str, *choices: str, least: float = 0, below: float = math.inf
+) -> Any:
+    facts = {"meaning": meaning, "choices": choices, "least": least, "below": below}
+    return dataclasses.field(default=default, metadata=facts)
+
+
+# fmt: off
+@dataclass(frozen=True)
+class DataSettings:
+    path: str = setting("", "A folder, a zip archive, a label table or `tfds:NAME`.")
+    name: str = setting("", "The set to download or generate when there is no path.",
+                        "", "ds1", "ds2", "ds3", "crystal_clean", "phantoms")
+    crop: str = setting("head", "What is kept of each slice.", "head", "paper", "none")
+    image_size: int = setting(0, "Side of the input; 0 is each backbone's own.", below=2049)
+    normalization: str = setting(
+        "weights", "That of the weights, pixels / 255, or that less each image's mean.",
+        "weights", "unit", "centred")
+    skip_unreadable: bool = setting(False, "Go on without files that cannot be read.")
+    link_figshare: bool = setting(True, "Group copies of DS1 slices by their patients.")
+    phantom_patients: int = setting(30, "Generated patients in each class.", least=3)
+
+
+@dataclass(frozen=True)
+class SplitSettings:
+    test_fraction: float = setting(0.2, "Share of all rows for the test.", least=0.01, below=1)
+    validation_fraction: float = setting(
+        0.1, "Share of the other rows for validation.", least=0.01, below=1)
+    folds: int = setting(0, "Cross-validate over this many folds of our own.")
+    use_fold_column: bool = setting(True, "Cross-validate over the data's folds if it has them.")
+    test_fold: str = setting("", "Run only this fold.")
+    inner_folds: int = setting(
+        0, "Fit ensemble weights on out-of-fold predictions, then refit the members.")
+    keep_test_folder: bool = setting(False, "Test on the `Testing/` folder.")
+    only_training_folder: bool = setting(False, "Ignore the `Testing/` folder.")
+    validate_on_half_of_test: bool = setting(False, "Take validation rows from the test rows.")
+
+
+@dataclass(frozen=True)
+class HeadSettings:
+    pooling: str = setting("average", "How the feature map becomes a vector.", "average", "flatten")
+    standardize: bool = setting(False, "Batch-normalise that vector.")
+    input_dropout: float = setting(0.0, "Dropout on that vector.", below=1)
+    units: tuple[int, ...] = setting((), "Widths of the hidden ReLU layers.", least=1)
+    batch_norm: bool = setting(False, "Batch norm after each hidden layer.")
+    dropout: float = setting(0.0, "Dropout after each hidden layer.", below=1)
+    kernel_l2: float = setting(0.0, "L2 penalty on the hidden layers' kernels.")
+    bias_l1: float = setting(0.0, "L1 penalty on their biases.")
+    activity_l1: float = setting(0.0, "L1 penalty on their outputs.")
+
+
+@dataclass(frozen=True)
+class AugmentSettings:
+    probability: float = setting(0.0, "Chance that an image is changed; 0 is off.", below=1.001)
+    head_stage: bool = setting(False, "Augment in the head's stage too, which is much slower.")
+    rotation: float = setting(0.0, "Largest rotation, in degrees.")
+    shear: float = setting(0.0, "Largest shear, in degrees.", below=90)
+    zoom: float = setting(0.0, "Largest change of scale along each axis.", below=1)
+    shift: float = setting(0.0, "Largest shift, as a share of the side.", below=1)
+    horizontal_flip: bool = setting(False, "Mirror half of the images left to right.")
+    vertical_flip: bool = setting(False, "Mirror half of the images top to bottom.")
+    brightness: tuple[float, ...] = setting((1.0, 1.0), "Least and greatest factor on the pixels.")
+    contrast: float = setting(0.0, "Largest change of contrast.", below=1)
+    fill: str = setting("constant", "Black or the edge's value outside.", "constant", "nearest")
+
+
+@dataclass(frozen=True)
+class TrainSettings:
+    head_epochs: int = setting(10, "Epochs of the first stage, with the backbone frozen.")
+    head_learning_rate: float = setting(1e-3, "Peak learning rate of the first stage.")
+    epochs: int = setting(0, "Epochs of the second stage, which trains the backbone too.")
+    learning_rate: float = setting(1e-4, "Peak learning rate of the second stage.")
+    frozen_convolutions: int = setting(0, "Leading convolutions that stay frozen throughout.")
+    batch_size: int = setting(16, "Images in one step, over all devices.", least=2)
+    optimizer: str = setting("adam", "Adam, or SGD with momentum 0.9.", "adam", "sgd")
+    schedule: str = setting("constant", "How the learning rate moves within a stage.",
+                            "constant", "cosine", "one_cycle")
+    weight_decay: float = setting(0.0, "Decoupled decay of kernels, as in AdamW.")
+    label_smoothing: float = setting(0.0, "Share of the target spread over all classes.", below=1)
+    balance_classes: bool = setting(False, "Weight the loss so that all classes count alike.")
+    patience: int = setting(
+        0, "Stop after this many epochs without a lower validation loss, and keep the best "
+           "weights; 0 runs every epoch and keeps the last.")
+    refit: bool = setting(False, "Train once more on training and validation rows together.")
+    precision: str = setting("auto", "`auto` is bfloat16 on accelerators and float32 on the CPU.",
+                             "auto", "float32", "bfloat16")
+    checkpoint_seconds: float = setting(60.0, "Time between checkpoints.")
+
+
+@dataclass(frozen=True)
+class SwarmSettings:
+    particles: int = setting(100, "Size of the swarm.", least=2)
+    iterations: int = setting(1000, "Most iterations.", least=1)
+    inertia: float = setting(0.7, "Share of its velocity that a particle keeps.")
+    cognitive: float = setting(1.5, "Pull toward a particle's own best point (c1).")
+    social: float = setting(1.5, "Pull toward the swarm's best point (c2).")
+    tolerance: float = setting(1e-5, "Ensembles: stop when the proven gap is under this.")
+
+
+@dataclass(frozen=True)
+class Settings:
+    name: str = setting("experiment", "Shown in reports, and in the default run folder's name.")
+    pipeline: str = setting("ensemble", "What follows the split.", "ensemble", "fine_tune")
+    protocol: str = setting("grouped", "`paper` splits image by image and fits on test labels "
+                                       "where the paper did.", "grouped", "paper")
+    seed: int = setting(0, "Seeds the split, training and the swarm.", below=2**31 - 2)
+    members: tuple[str, ...] = setting(("resnet18",), "Backbones, each `NAME` or `NAME.TAG`.")
+    weight_files: tuple[str, ...] = setting((), "Local checkpoints, each `NAME=FILE`.")
+    random_weights: tuple[str, ...] = setting((), "Members that start from random weights, or `all`.")
+    coverage: float = setting(0.9, "How often a conformal set should hold the true class.", below=1)
+    published_accuracy: float = setting(0.0, "The paper's figure, for comparisons.", below=1.001)
+    data: DataSettings = DataSettings()
+    split: SplitSettings = SplitSettings()
+    head: HeadSettings = HeadSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: TrainSettings = TrainSettings()
+    pso: SwarmSettings = SwarmSettings()
+
+    @property
+    def is_synthetic(self) -> bool:
+        return self.data.name == "phantoms" and not self.data.path
+# fmt: on
+
+
+def leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Field, Any]]:
+    """Each single setting's dotted name, field and value."""
+    for field in dataclasses.fields(group):
+        value = getattr(group, field.name)
+        if dataclasses.is_dataclass(value):
+            yield from leaves(value, f"{prefix}{field.name}.")
+        else:
+            yield prefix + field.name, field, value
+
+
+def from_dict(kind: Any, values: dict[str, Any], prefix: str = "") -> Any:
+    """A settings dataclass from nested plain values. Absent ones keep their defaults."""
+    types = {field.name: field.type for field in dataclasses.fields(kind)}
+
+    def convert(name: str, value: Any) -> Any:
+        if name not in types:
+            raise UserError(f"There is no setting {prefix}{name}. {suggest(name, types)}")
+        if dataclasses.is_dataclass(types[name]):
+            return from_dict(types[name], value, f"{prefix}{name}.")
+        return tuple(value) if isinstance(value, list) else value
+
+    return kind(**{name: convert(name, value) for name, value in values.items()})
+
+
+def check(settings: Settings) -> None:
+    for name, field, value in leaves(settings):
+        choices, least, below = (field.metadata[fact] for fact in ("choices", "least", "below"))
+        if choices and value not in choices:
+            raise UserError(f"{name} cannot be {value!r}. {suggest(value, filter(None, choices))}")
+        for number in value if isinstance(value, tuple) else [value]:
+            if isinstance(number, int | float) and not least <= number < below:
+                limit = f" and under {below:g}" if below < math.inf else ""
+                raise UserError(f"{name} must be at least {least:g}{limit}, not {number}.")
+    split, train = settings.split, settings.train
+    faults = {
+        "members must name at least one backbone.": not settings.members,
+        "split.folds and split.inner_folds cannot be 1.": 1 in (split.folds, split.inner_folds),
+        "augment.brightness takes two numbers.": len(settings.augment.brightness) != 2,
+        "train.head_epochs and train.epochs cannot both be 0.": not train.head_epochs + train.epochs,
+        "Give the data as --config.data.path=DATA.": not (settings.data.path or settings.data.name),
+    }
+    for message, is_wrong in faults.items():
+        if is_wrong:
+            raise UserError(message)

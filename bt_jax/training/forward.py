@@ -1,0 +1,81 @@
+"""Running a network over many rows, in batches of one shape."""
+
+import collections
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from bt_jax import progress
+from bt_jax.models.classifier import Classifier
+from bt_jax.models.head import HeadOutput
+from bt_jax.models.layers import Variables
+from bt_jax.training import devices
+
+BATCHES_IN_FLIGHT = 4
+
+
+def batch_size(inputs: np.ndarray) -> int:
+    if inputs.ndim == 2:
+        return 256
+    # On a CPU a few images' activations stay in the cache, and a full batch's do not.
+    return max(2, 2**17 // inputs[0].size) if devices.on_cpu() else 64
+
+
+def map_rows(
+    function: Callable[[np.ndarray], Any], inputs: np.ndarray, rows: np.ndarray, title: str
+) -> Any:
+    """The pytree that `function` would give for `inputs[rows]`, as NumPy arrays."""
+    size = batch_size(inputs)
+    waiting: collections.deque = collections.deque()
+    results = []
+    with progress.bar(title, total=len(rows), unit="image", leave=False) as bar:
+        for start in range(0, len(rows), size):
+            batch = rows[start : start + size]
+            waiting.append(function(inputs[np.resize(batch, size)]))  # repeats fill the last one
+            if len(waiting) > BATCHES_IN_FLIGHT:
+                results.append(jax.device_get(waiting.popleft()))
+            bar.update(len(batch))
+        results += jax.device_get(list(waiting))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)
+
+
+@devices.tuned_jit(static_argnums=(0, 1))
+def embed_batch(classifier: Classifier, dtype: str, trunk: Variables, pixels: jax.Array) -> jax.Array:
+    return classifier.embed(classifier.feature_map(trunk, pixels, dtype))
+
+
+@jax.jit(static_argnums=0)
+def classify_batch(classifier: Classifier, head: Variables, embedding: jax.Array) -> HeadOutput:
+    with jax.default_matmul_precision("highest"):
+        output = classifier.classify(head, embedding)
+    return output._replace(penalty=None)  # it has no rows
+
+
+def embed(classifier: Classifier, dtype: str, trunk: Variables, images: np.ndarray) -> np.ndarray:
+    """What the head takes, for every image."""
+    trunk, rows = jax.device_put(trunk), np.arange(len(images))
+    return map_rows(
+        lambda batch: embed_batch(classifier, dtype, trunk, batch), images, rows, classifier.backbone
+    )
+
+
+def predict(
+    classifier: Classifier,
+    dtype: str,
+    variables: Variables,
+    inputs: np.ndarray,
+    rows: np.ndarray,
+    with_hidden: bool = False,
+) -> HeadOutput:
+    """The head's outputs, from images or from stored embeddings."""
+    variables = jax.device_put(variables)
+
+    def run(batch: np.ndarray) -> HeadOutput:
+        if batch.ndim == 3:
+            batch = embed_batch(classifier, dtype, variables["trunk"], batch)
+        output = classify_batch(classifier, variables["head"], batch)
+        return output if with_hidden else output._replace(hidden=None)
+
+    return map_rows(run, inputs, rows, classifier.backbone)
