@@ -23,7 +23,7 @@ BLOCK = 1024
 
 RADII = (np.arange(RINGS) + 1.5) / (RINGS + 1) * 46
 RING_POINTS = RADII[:, None] * np.exp(2j * np.pi * np.arange(128) / 128) + 47.5 * (1 + 1j)
-RING_MAP = np.dstack([RING_POINTS.real, RING_POINTS.imag]).astype(np.float32)
+RING_X, RING_Y = RING_POINTS.real.astype(np.float32), RING_POINTS.imag.astype(np.float32)
 
 Pairs = tuple[np.ndarray, np.ndarray]
 
@@ -48,7 +48,7 @@ def disc_fingerprint(thumbnail: np.ndarray) -> np.ndarray:
     small = (small - small.mean()) / (small.std() + 1e-3)
     detail = blur(small, 1) - blur(small, 3)
     detail /= np.sqrt(blur(detail * detail, 4)) + 0.05  # else the skull would outweigh the brain
-    rings = cv2.remap(detail, RING_MAP, np.empty(0), cv2.INTER_LINEAR) * np.sqrt(RADII)[:, None]
+    rings = cv2.remap(detail, RING_X, RING_Y, cv2.INTER_LINEAR) * np.sqrt(RADII)[:, None]
     spectrum = scipy.fft.rfft(rings)[:, 1 : HARMONICS + 1]
     return quantize(np.dstack([spectrum.real, spectrum.imag]))
 

@@ -15,6 +15,7 @@ Pair = tuple[int, int]
 Pads = tuple[Pair, Pair]
 # "centred" is PyTorch's kernel // 2; "same" is TensorFlow's, which differs from it at stride 2.
 Padding = Literal["centred", "same", "valid"]
+SMALL_MAP = 16  # pixels; up to here XLA's CPU convolution falls back to a naive loop
 
 
 def pad_widths(x: jax.Array, window: Pair, stride: int, padding: Padding) -> Pads:
@@ -64,10 +65,10 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pads: Pads, groups: i
     if groups > 1:
         pieces = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
         return jnp.concatenate([stock_convolve(*piece, stride, pads) for piece in pieces], -1)
-    if (height, width) == (1, 1):
-        (pixels,) = shifted(x, (1, 1), stride, pads)
-        flat = pixels.reshape(-1, group_inputs) @ kernel[0, 0]
-        return flat.reshape(*pixels.shape[:-1], outputs)
+    if height * width == 1 or x.shape[1] * x.shape[2] <= SMALL_MAP:
+        patches = jnp.concatenate(shifted(x, (height, width), stride, pads), -1)
+        flat = patches.reshape(-1, patches.shape[-1]) @ kernel.reshape(-1, outputs)
+        return flat.reshape(*patches.shape[:-1], outputs)
     return stock_convolve(x, kernel, stride, pads)
 
 
