@@ -174,7 +174,8 @@ def check(settings: Settings) -> None:
         "members must name at least one backbone.": not settings.members,
         "split.folds and split.inner_folds cannot be 1.": 1 in (split.folds, split.inner_folds),
         "augment.brightness takes two numbers.": len(settings.augment.brightness) != 2,
-        "train.head_epochs and train.epochs cannot both be 0.": not train.head_epochs + train.epochs,
+        "train.head_epochs and train.epochs cannot both be 0.": not train.head_epochs
+        + train.epochs,
         "Give the data as --config.data.path=DATA.": not (settings.data.path or settings.data.name),
     }
     for message, is_wrong in faults.items():

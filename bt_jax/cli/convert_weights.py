@@ -20,7 +20,9 @@ def main(arguments: list[str]) -> None:
     failures = []
     for name, spec in specs.items():
         try:
-            print(f"{name}: {converted_folder(spec) if spec.weights else 'has no published weights'}")
+            print(
+                f"{name}: {converted_folder(spec) if spec.weights else 'has no published weights'}"
+            )
         except UserError as error:
             failures.append(f"\n  {name}: {error}")
     if failures:

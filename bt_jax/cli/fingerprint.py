@@ -17,7 +17,9 @@ def main(arguments: list[str]) -> None:
     from bt_jax.data.public import fetch_public
     from bt_jax.data.sources import list_source
 
-    rows, found, unreadable = readable_rows(list_source(options.data or str(fetch_public("ds1"))).entries)
+    rows, found, unreadable = readable_rows(
+        list_source(options.data or str(fetch_public("ds1"))).entries
+    )
     if unreadable:
         raise UserError(f"Some files cannot be used:{list_problems(unreadable)}")
     if not all(rows["patient"]):

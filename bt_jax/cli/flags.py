@@ -13,6 +13,7 @@ from bt_jax.errors import UserError, suggest
 from bt_jax.settings import Settings, check, from_dict, leaves
 
 TYPES = {name: field.type for name, field, _ in leaves(Settings())}
+DATA_HELP = "a folder, a zip archive, a label table or tfds:NAME"
 TRUTHS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 
 
@@ -29,6 +30,22 @@ def new_parser(command: str, description: str | None, **options: Any) -> argpars
 def invocation(command: str) -> str:
     """Another command, spelt as the user called this one."""
     return f"python scripts/{command}.py" if sys.argv[0].endswith(".py") else f"bt-jax {command}"
+
+
+def natural(text: str) -> int:
+    if int(text) < 0:
+        raise ValueError(text)
+    return int(text)
+
+
+def output_folder(folder: Path, command: str) -> Path:
+    """A folder that is new, empty, or holds only an earlier output of the same command."""
+    marker = folder / f".bt_jax-{command}"
+    if folder.is_file() or (not marker.exists() and any(folder.glob("[!.]*"))):
+        raise UserError(f"{folder} already holds other files. Choose a new or empty folder.")
+    folder.mkdir(parents=True, exist_ok=True)
+    marker.touch()
+    return folder
 
 
 def parse_value(name: str, text: str) -> Any:
@@ -55,7 +72,9 @@ def parse_overrides(arguments: list[str]) -> dict[str, Any]:
         flag, equals, text = remaining.pop(0).partition("=")
         name = flag.removeprefix("--config.")
         if name == flag:
-            raise UserError(f"{flag} is not an option. Settings are --config.NAME=VALUE; see --help.")
+            raise UserError(
+                f"{flag} is not an option. Settings are --config.NAME=VALUE; see --help."
+            )
         if not equals and remaining and not remaining[0].startswith("--"):
             text = remaining.pop(0)
         elif not equals and TYPES.get(name) is bool:
@@ -67,7 +86,9 @@ def parse_overrides(arguments: list[str]) -> dict[str, Any]:
 def import_config(name: str) -> ModuleType:
     """A config file, or a packaged config by its name."""
     packaged = {f.stem: f for f in Path(bt_jax.configs.__file__).parent.glob("[!_]*.py")}
-    path = Path(name) if Path(name).is_file() else packaged.get(re.sub(r"^configs/|\.py$", "", name))
+    path = (
+        Path(name) if Path(name).is_file() else packaged.get(re.sub(r"^configs/|\.py$", "", name))
+    )
     if path is None or path.suffix != ".py":
         raise UserError(f"There is no config {name}. {suggest(Path(name).stem, packaged)}")
     spec = importlib.util.spec_from_file_location(f"bt_jax_config_{path.stem}", path)

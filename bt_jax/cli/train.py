@@ -33,7 +33,9 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
 
 def main(arguments: list[str]) -> None:
     parser = flags.new_parser("train", __doc__, epilog=flags.settings_help())
-    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT,...]", help="such as configs/ds3.py:quick")
+    parser.add_argument(
+        "--config", required=True, metavar="FILE[:VARIANT,...]", help="such as configs/ds3.py:quick"
+    )
     parser.add_argument("--workdir", type=Path, help="the run folder (default: runs/NAME-HASH)")
     options, rest = parser.parse_known_args(arguments)
     settings = flags.load_settings(options.config, flags.parse_overrides(rest))

@@ -37,7 +37,9 @@ def extract(path: Path, folder: Path) -> None:
                 f"of {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files."
             )
         if size > shutil.disk_usage(folder).free:
-            raise UserError(f"{path} does not fit in {folder}. Point BT_JAX_CACHE at a larger disk.")
+            raise UserError(
+                f"{path} does not fit in {folder}. Point BT_JAX_CACHE at a larger disk."
+            )
         targets = [folder / member_path(path, member) for member in members]
         for member, target in zip(members, targets, strict=True):
             target.parent.mkdir(parents=True, exist_ok=True)

@@ -42,7 +42,7 @@ def outlines(mask: np.ndarray) -> list[np.ndarray]:
 def inside_frame(thumbnail: np.ndarray) -> Box:
     """The picture within a bright margin or border line, as screenshots and figures have."""
     edges = thumbnail[0], thumbnail[-1], thumbnail[:, 0], thumbnail[:, -1]
-    if max(np.median(edge) for edge in edges) < 128:
+    if max(np.count_nonzero(edge >= 128) for edge in edges) < WORKING_SIZE / 2:
         return whole(thumbnail)
     dark = thumbnail < 128
     rows, columns = (np.flatnonzero(dark.mean(axis) > 0.1) for axis in (1, 0))
@@ -84,3 +84,18 @@ def crop_box(image: np.ndarray, method: str) -> Box:
 
 def network_input(image: np.ndarray, method: str, size: int) -> np.ndarray:
     return resize(crop_box(image, method).cut(image), size)
+
+
+def flaw(image: np.ndarray, thumbnail: np.ndarray, tumor_mask: np.ndarray | None) -> str:
+    """Why a slice or its crop deserves a look, or ""."""
+    if np.count_nonzero(thumbnail != thumbnail[0, 0]) < thumbnail.size / 200:
+        return "blank"
+    head, paper = locate_head(thumbnail), crop_box(image, "paper")
+    if tumor_mask is not None and crop_box(image, "head").cut(tumor_mask).sum() < tumor_mask.sum():
+        return "the head crop cuts the tumour"
+    tissue = thumbnail > otsu(thumbnail)[0]
+    if head.cut(tissue).sum() < 0.9 * inside_frame(thumbnail).cut(tissue).sum():
+        return "the head crop drops bright areas"
+    if paper.width * paper.height / image.size < 0.6 * head.width * head.height / thumbnail.size:
+        return "the paper's crop keeps under 60% of the head"
+    return ""

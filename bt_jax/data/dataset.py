@@ -26,6 +26,7 @@ class Dataset:
     key: str  # a hash of the pixels alone, so that other labels reuse stored features
     heads: np.ndarray
     discs: np.ndarray
+    icons: np.ndarray
     unreadable: dict[str, str]  # path → cause
     notes: tuple[str, ...]
 
@@ -52,7 +53,9 @@ def readable_rows(entries: list[Entry]) -> tuple[pd.DataFrame, Survey, dict[str,
         rows = rows[rows["label"] != ""].drop_duplicates("slice").reset_index(drop=True)
     unreadable = {}
     for entry in listed.drop(index=rows.get("entry", [])).itertuples():
-        no_slice = f"slice {entry.wanted:.0f} is not among those used" if pd.notna(entry.wanted) else ""
+        no_slice = (
+            f"slice {entry.wanted:.0f} is not among those used" if pd.notna(entry.wanted) else ""
+        )
         unreadable[entry.path] = found.problems.get(entry.source, no_slice or "in no class folder")
     return rows, found, unreadable
 
@@ -72,7 +75,7 @@ def build_dataset(listing: Listing, skip_unreadable: bool, link_figshare: bool =
         )
     slices = rows["slice"].to_numpy()
     rows["label"] = class_names(rows["label"].tolist())
-    rows["patient"] = rows["patient"].map(patient_key)
+    patients = rows["patient"].map(patient_key)
 
     families, matches = relatives(found, slices)
     table = grouping.load_figshare_table()
@@ -83,18 +86,22 @@ def build_dataset(listing: Listing, skip_unreadable: bool, link_figshare: bool =
     rows["path"] += ("#" + rows["frame"].astype(str)).where(rows["is_volume"], "")
     rows["family"] = grouping.merge(families, [grouping.named_copies(rows["path"])])
     people = rows["figshare_patient"].map(grouping.person)
-    keys = rows["patient"], rows["group"], rows["study"], volumes, people
+    rows["known_patient"] = rows["patient"].where(patients != "", rows["figshare_patient"])
+    keys = patients, rows["group"], rows["study"], volumes, people
     rows["group"] = grouping.merge(rows["family"].to_numpy(), map(grouping.sharing, keys))
 
     notes = list(listing.notes)
     if linked.any():
-        notes.append(f"{linked.sum():,} images are Figshare slices, and are grouped by its patients.")
+        notes.append(
+            f"{linked.sum():,} images are Figshare slices, and are grouped by its patients."
+        )
     if unknown := int(np.logical_and.reduce([key == "" for key in keys]).sum()):
         notes.append(f"{unknown:,} images have no known patient, and are grouped by copies alone.")
     if unreadable:
         notes.append(f"{len(unreadable):,} unreadable files were skipped.")
     classes, key = tuple(sorted(set(rows["label"]))), store.digest(found.key, slices)
-    return Dataset(rows, classes, key, found.heads[slices], found.discs[slices], unreadable, tuple(notes))
+    arrays = found.heads[slices], found.discs[slices], found.icons[slices]
+    return Dataset(rows, classes, key, *arrays, unreadable, tuple(notes))
 
 
 def map_images(
@@ -107,7 +114,9 @@ def map_images(
 
     def read(file: Path) -> list[tuple[int, Result]]:
         scan = decoding.decode(decoding.read_bytes(file))
-        return [(at, function(decoding.stretch(scan.frames[frame]), scan)) for at, frame in wanted[file]]
+        return [
+            (at, function(decoding.stretch(scan.frames[frame]), scan)) for at, frame in wanted[file]
+        ]
 
     for results in threaded(read, list(wanted), title):
         yield from results

@@ -94,7 +94,10 @@ def read_dicom(content: bytes) -> Scan:
     return Scan(
         -frames if colours == "MONOCHROME1" else frames,
         f"DICOM {colours}",
-        *(str(file.get(tag) or "") for tag in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID")),
+        *(
+            str(file.get(tag) or "")
+            for tag in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID")
+        ),
         position=int(file.get("InstanceNumber") or 0),
     )
 
@@ -153,7 +156,9 @@ def decode(content: bytes) -> Scan:
     try:
         return read_any(content)
     except UnidentifiedImageError as error:
-        raise UserError("not a JPEG, PNG, TIFF, BMP, WebP, DICOM, NIfTI or Figshare file") from error
+        raise UserError(
+            "not a JPEG, PNG, TIFF, BMP, WebP, DICOM, NIfTI or Figshare file"
+        ) from error
     except Image.DecompressionBombError as error:
         raise UserError(f"past the limit of {MAX_PIXELS:,} pixels") from error
     except UserError:

@@ -64,7 +64,9 @@ def head_correlations(first: jax.Array, second: jax.Array) -> jax.Array:
 
     def best_flip(turned: jax.Array) -> jax.Array:
         even, across, down, both = (
-            jnp.tensordot(turned[:, row::2, column::2], second[:, row::2, column::2], ([1, 2], [1, 2]))
+            jnp.tensordot(
+                turned[:, row::2, column::2], second[:, row::2, column::2], ([1, 2], [1, 2])
+            )
             for row in (0, 1)
             for column in (0, 1)
         )

@@ -28,7 +28,9 @@ def list_folder(root: Path) -> Listing:
     # Archives wrap everything in folders of their own. The last shared one may be a lone class.
     shared = len(os.path.commonprefix([f[:-1] for f in named.values() if f]))
     named = {original: folders[shared:] for original, folders in named.items()}
-    categories = {f[:depth] for f in named.values() for depth in range(len(f)) if known_class(f[depth])}
+    categories = {
+        f[:depth] for f in named.values() for depth in range(len(f)) if known_class(f[depth])
+    }
 
     places = {}  # folders → the class, and the one above or below it that may be a patient's
     above_class, below_class = defaultdict(set), defaultdict(set)

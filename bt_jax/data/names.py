@@ -11,7 +11,18 @@ PARTS = {
     **dict.fromkeys(("val", "valid", "validation", "validationset", "dev"), "validation"),
     **dict.fromkeys(("test", "testing", "testset", "testingset"), "test"),
 }
-NO_PATIENT = {"n/a", "#n/a", "nan", "null", "none", "unknown", "anonymous", "anonymized", "anon", "-"}
+NO_PATIENT = {
+    "n/a",
+    "#n/a",
+    "nan",
+    "null",
+    "none",
+    "unknown",
+    "anonymous",
+    "anonymized",
+    "anon",
+    "-",
+}
 
 
 def folded(text: str) -> str:

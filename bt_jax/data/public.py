@@ -69,7 +69,9 @@ def fetch_public(name: str) -> Path:
     try:
         return from_kaggle(handle) if handle else from_figshare()
     except Exception as error:  # kagglehub passes on those of several libraries
-        source = f"kaggle.com/datasets/{handle}" if handle else "doi.org/10.6084/m9.figshare.1512427"
+        source = (
+            f"kaggle.com/datasets/{handle}" if handle else "doi.org/10.6084/m9.figshare.1512427"
+        )
         raise UserError(
             f"{name} could not be downloaded: {first_line(error)[:200]}\n"
             f"Get it from {source} and pass --config.data.path=FOLDER, or try the demo, "

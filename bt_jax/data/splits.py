@@ -117,7 +117,9 @@ def check(split: Split, dataset: Dataset, units: np.ndarray) -> None:
         )
 
 
-def describe_splits(dataset: Dataset, splits: Sequence[Split], settings: SplitSettings) -> list[str]:
+def describe_splits(
+    dataset: Dataset, splits: Sequence[Split], settings: SplitSettings
+) -> list[str]:
     """What a reader must know about how the given parts or folds were treated."""
     rows, notes = dataset.rows, []
     if any(rows["published"] == "test") and not any(given_parts(dataset, settings) == "test"):

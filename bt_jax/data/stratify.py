@@ -10,28 +10,31 @@ def assign_groups(
 ) -> np.ndarray:
     """The part of each row, such that each part has about its share of every class.
 
-    scikit-learn's `StratifiedGroupKFold` makes equal parts only, and places the largest groups
-    alike for every seed. Here groups come in random order, and each goes to the part that would be
-    least full of its classes, counted halfway through adding it.
+    A class's groups are laid round a circle in random order, and the circle is cut at a random
+    place into arcs of the wanted shares. So a group's chance of landing in a part does not depend
+    on its size. Greedy balancing lacks this: it fills small parts with small groups, which in
+    pooled data sets come from other sources than the large ones.
     """
-    group_names, group_of_row = np.unique(groups, return_inverse=True)
-    class_names, class_of_row = np.unique(labels, return_inverse=True)
-    counts = np.zeros((len(group_names), len(class_names)))
+    rng = np.random.default_rng(seed)
+    group_of_row = np.unique(groups, return_inverse=True)[1]
+    class_of_row = np.unique(labels, return_inverse=True)[1]
+    counts = np.zeros((group_of_row.max(initial=0) + 1, class_of_row.max(initial=0) + 1))
     np.add.at(counts, (group_of_row, class_of_row), 1)
-    wanted = np.outer(shares, counts.sum(0))
-    filled, part_of_group = np.zeros_like(wanted), np.zeros(len(counts), int)
-    for group in np.random.default_rng(seed).permutation(len(counts)):
-        fullness = ((filled + counts[group] / 2) / wanted) @ counts[group]
-        part_of_group[group] = part = fullness.argmin()
-        filled[part] += counts[group]
-
-    # With few groups a small part can stay empty. It takes the smallest that another can spare.
-    for part in np.setdiff1d(np.arange(len(shares)), part_of_group):
-        for group in np.argsort(counts.sum(1), kind="stable"):
-            donor = part_of_group[group]
-            if (filled[donor] > counts[group])[counts[group] > 0].all():
-                filled[donor] -= counts[group]
-                filled[part] += counts[group]
-                part_of_group[group] = part
-                break
+    part_of_group, cuts = np.zeros(len(counts), int), np.cumsum(shares)[:-1]
+    for label in np.unique(counts.argmax(1)):
+        members = rng.permutation(np.flatnonzero(counts.argmax(1) == label))
+        sizes = counts[members].sum(1)
+        middles = ((sizes.cumsum() - sizes / 2) / max(sizes.sum(), 1) + rng.random()) % 1
+        part_of_group[members] = fill_gaps(np.searchsorted(cuts, middles), np.array(shares), rng)
     return part_of_group[group_of_row]
+
+
+def fill_gaps(parts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Where a class has few groups, give one to each part that has none, the largest part first."""
+    parts = parts.copy()
+    for part in np.lexsort([rng.random(len(shares)), -shares]):
+        held = np.bincount(parts, minlength=len(shares))
+        donors = np.flatnonzero((held[parts] > 1) | (shares[parts] < shares[part]))
+        if not held[part] and len(donors):
+            parts[donors[0]] = part
+    return parts

@@ -16,6 +16,7 @@ from bt_jax.errors import UserError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+ARRAYS = ("head", "disc", "icon")
 CHUNK = 1024  # files in flight, which bounds the memory in use
 
 
@@ -25,14 +26,20 @@ class Survey(NamedTuple):
     problems: dict[int, str]  # the index of each unreadable file, and the cause
     heads: np.ndarray
     discs: np.ndarray
+    icons: np.ndarray  # the raw pixels at 32×32
 
 
 def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def threaded(function: Callable[[Item], Result], items: Sequence[Item], title: str) -> Iterator[Result]:
-    with ThreadPoolExecutor(min(usable_cores(), 16)) as pool, progress.bar(title, total=len(items)) as bar:
+def threaded(
+    function: Callable[[Item], Result], items: Sequence[Item], title: str
+) -> Iterator[Result]:
+    with (
+        ThreadPoolExecutor(min(usable_cores(), 16)) as pool,
+        progress.bar(title, total=len(items)) as bar,
+    ):
         for start in range(0, len(items), CHUNK):
             for result in pool.map(function, items[start : start + CHUNK]):
                 bar.update()
@@ -67,6 +74,8 @@ def describe(file: Path) -> list[dict[str, Any]] | str:
                 "height": image.shape[0],
                 "width": image.shape[1],
                 "bytes": len(content),
+                "flaw": crop.flaw(image, thumbnail, scan.tumor_mask),
+                "icon": crop.resize(thumbnail, 32),
                 "head": fingerprints.head_fingerprint(thumbnail),
                 "disc": fingerprints.disc_fingerprint(thumbnail),
             }
@@ -84,14 +93,14 @@ def survey(files: Sequence[Path]) -> Survey:
                 problems.append((source, found))
             else:
                 rows += [row | {"source": source} for row in found]
-        for name in ("head", "disc"):
-            np.save(folder / f"{name}s.npy", np.array([row.pop(name) for row in rows], np.int8))
+        for name in ARRAYS:
+            np.save(folder / f"{name}s.npy", np.array([row.pop(name) for row in rows]))
         store.write_json(folder / "survey.json", [pd.DataFrame(rows).to_dict("list"), problems])
 
     folder = store.stored("surveys", key, fill)
     slices, problems = store.read_json(folder / "survey.json")
-    heads, discs = (np.load(folder / f"{name}.npy", mmap_mode="r") for name in ("heads", "discs"))
-    return Survey(key, pd.DataFrame(slices), dict(problems), heads, discs)
+    arrays = (np.load(folder / f"{name}s.npy", mmap_mode="r") for name in ARRAYS)
+    return Survey(key, pd.DataFrame(slices), dict(problems), *arrays)
 
 
 def relatives(found: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

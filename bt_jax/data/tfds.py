@@ -50,7 +50,9 @@ class PublicBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
         listing = list_source(self.source or str(fetch_public(self.public_name)))
         dataset = build_dataset(listing, skip_unreadable=False)
         parts = dataset.rows["published"].replace("", "train").to_numpy()
-        return {part: self._generate_examples(dataset, parts == part) for part in sorted(set(parts))}
+        return {
+            part: self._generate_examples(dataset, parts == part) for part in sorted(set(parts))
+        }
 
     def _generate_examples(self, dataset: Dataset, chosen: np.ndarray) -> Iterator:
         rows = dataset.rows[chosen]

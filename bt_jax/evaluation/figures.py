@@ -18,7 +18,8 @@ from bt_jax.evaluation.pages import data_uri
 # Okabe and Ito's colours stay distinct to colour-blind readers.
 COLOURS = ["#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000"]
 STYLE: Any = {
-    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":"]) * matplotlib.cycler(color=COLOURS),
+    "axes.prop_cycle": matplotlib.cycler(linestyle=["-", "--", ":"])
+    * matplotlib.cycler(color=COLOURS),
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": 10,
@@ -59,7 +60,9 @@ def roc(probabilities: np.ndarray, labels: np.ndarray, classes: tuple[str, ...])
     lines = [axis.plot(*roc_curve(labels == i, probabilities[:, i])[:2])[0] for i in present]
     axis.plot([0, 1], [0, 1], ":", color="grey")
     axis.legend(lines, [classes[index] for index in present], loc="lower right")
-    axis.set(title="ROC, each class against the rest", xlabel="1 − specificity", ylabel="Sensitivity")
+    axis.set(
+        title="ROC, each class against the rest", xlabel="1 − specificity", ylabel="Sensitivity"
+    )
     return figure
 
 
@@ -95,7 +98,9 @@ def training_curves(members: list[dict[str, Any]], column: str) -> Figure:
 def convergence(swarms: dict[str, dict[str, Any]]) -> Figure:
     figure, (axis,) = panels(1, width=4.6, height=2.8)
     for name, swarm in swarms.items():
-        axis.plot(range(1, len(swarm["history"]) + 1), swarm["history"], ".-", markersize=3, label=name)
+        axis.plot(
+            range(1, len(swarm["history"]) + 1), swarm["history"], ".-", markersize=3, label=name
+        )
         axis.set(title="The swarm's best value", xlabel="Iteration", ylabel=swarm["objective"])
     axis.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axis.ticklabel_format(axis="y", useOffset=False)
@@ -109,7 +114,9 @@ def publish(figure: Figure, path: Path, caveat: str) -> str:
     picture = io.BytesIO()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure.savefig(picture, format="svg", metadata={"Date": None, "Creator": None, "Type": None})
+        figure.savefig(
+            picture, format="svg", metadata={"Date": None, "Creator": None, "Type": None}
+        )
         if caveat:
             figure.suptitle(caveat, fontsize=7, color="#a33")
         figure.savefig(path, metadata={"CreationDate": None})

@@ -65,7 +65,10 @@ def weighted_metrics(
         "one_vs_rest_accuracy": (hits + rejected) / total[:, None],
         "log_loss": weights @ row_log_losses(probabilities, labels) / total,
         # scikit-learn halves the two-class score, to agree with the usual binary one.
-        "brier_score": weights @ np.square(probabilities - truth).sum(1) / total / (1 + (len(classes) == 2)),
+        "brier_score": weights
+        @ np.square(probabilities - truth).sum(1)
+        / total
+        / (1 + (len(classes) == 2)),
         "calibration_error": np.abs(weights @ overconfidence).sum(1) / total,
     }
 
@@ -73,7 +76,9 @@ def weighted_metrics(
 def resample_groups(groups: np.ndarray) -> list[np.ndarray]:
     """Bootstrap weights for the rows, in chunks. Slices of one patient are not independent."""
     names, group_of_row = np.unique(groups, return_inverse=True)
-    draws = np.random.default_rng(0).multinomial(len(names), np.ones(len(names)) / len(names), RESAMPLES)
+    draws = np.random.default_rng(0).multinomial(
+        len(names), np.ones(len(names)) / len(names), RESAMPLES
+    )
     return np.split(draws.astype(np.uint8)[:, group_of_row], RESAMPLES // RESAMPLES_AT_ONCE)
 
 

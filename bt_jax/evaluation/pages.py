@@ -43,7 +43,9 @@ def shown(scores: dict[str, Any], name: str) -> str:
     """A metric with its interval, if it has one. Rates are in percent."""
     if scores.get(name) is None:
         return "undefined"
-    scale, digits = (1, 3) if name in ("auc", "log_loss", "brier_score", "calibration_error") else (100, 1)
+    scale, digits = (
+        (1, 3) if name in ("auc", "log_loss", "brier_score", "calibration_error") else (100, 1)
+    )
     values = [scores[name], *(scores.get(f"{name}_interval") or [])]
     point, *ends = (f"{value * scale:.{digits}f}".replace("-", "−") for value in values)
     return f"{point} ({ends[0]} to {ends[1]})" if ends else point

@@ -10,7 +10,15 @@ import pandas as pd
 from bt_jax.data.dataset import map_images
 from bt_jax.evaluation import figures
 from bt_jax.evaluation.metrics import PER_CLASS, row_log_losses
-from bt_jax.evaluation.pages import PROTOCOL_LABELS, Picture, caveats, jpeg_uri, shown, write_page, write_tables
+from bt_jax.evaluation.pages import (
+    PROTOCOL_LABELS,
+    Picture,
+    caveats,
+    jpeg_uri,
+    shown,
+    write_page,
+    write_tables,
+)
 
 MISTAKES_SHOWN = 12
 TITLES = {
@@ -104,12 +112,16 @@ def draw_figures(
             "roc": figures.roc(probabilities, labels, classes),
             "reliability": figures.reliability(probabilities, labels),
         }
-        if trained := [member for fold in folds[:1] for member in fold["members"] if member["stages"]]:
+        if trained := [
+            member for fold in folds[:1] for member in fold["members"] if member["stages"]
+        ]:
             drawn |= {name: figures.training_curves(trained, name) for name in ("loss", "accuracy")}
         if swarms := {f"Fold {fold['fold']}": fold["swarm"] for fold in folds if "swarm" in fold}:
             drawn["swarm"] = figures.convergence(swarms)
         caveat = "\n".join(caveats(metrics)).replace(": ", ":\n")
-        return {name: figures.publish(f, folder / f"{name}.pdf", caveat) for name, f in drawn.items()}
+        return {
+            name: figures.publish(f, folder / f"{name}.pdf", caveat) for name, f in drawn.items()
+        }
 
 
 def worst_mistakes(
@@ -124,7 +136,11 @@ def worst_mistakes(
     worst = errors.sort_values("loss", ascending=False).drop_duplicates("group")[:MISTAKES_SHOWN]
     pictures = dict(map_images(lambda image, _: jpeg_uri(image), worst, "Drawing"))
     return [
-        Picture(pictures[at], f"{row.label}, called {classes[row.called]} ({row.confidence:.0%})", row.path)
+        Picture(
+            pictures[at],
+            f"{row.label}, called {classes[row.called]} ({row.confidence:.0%})",
+            row.path,
+        )
         for at, row in enumerate(worst.itertuples())
     ]
 

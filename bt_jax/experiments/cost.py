@@ -18,7 +18,9 @@ def image_seconds(start: Start) -> float:
 def passes(settings: Settings) -> float:
     """Training passes over the data for one member and one split, if no stage stops early."""
     train, augment, split = settings.train, settings.augment, settings.split
-    head_passes = train.head_epochs * FORWARD_SHARE * (augment.head_stage and augment.probability > 0)
+    head_passes = (
+        train.head_epochs * FORWARD_SHARE * (augment.head_stage and augment.probability > 0)
+    )
     fits = split.inner_folds + 1 if split.inner_folds else 1 + train.refit
     return (train.epochs + head_passes) * fits * (1 - split.test_fraction)
 

@@ -32,11 +32,18 @@ def train_candidate(job: Job, start: Start, split: Split) -> Candidate:
     def probabilities(network: Network, rows: np.ndarray) -> np.ndarray:
         return member_probabilities(stages.outputs(job, network, rows))
 
-    usable, held_out = np.union1d(split.train, split.validation), split.inner_folds or [split.validation]
-    trials = [stages.train_network(job, start, np.setdiff1d(usable, rows), rows) for rows in held_out]
+    usable, held_out = (
+        np.union1d(split.train, split.validation),
+        split.inner_folds or [split.validation],
+    )
+    trials = [
+        stages.train_network(job, start, np.setdiff1d(usable, rows), rows) for rows in held_out
+    ]
     refit = job.settings.train.refit or split.inner_folds
     network = stages.refit_network(job, trials, usable) if refit else trials[0]
-    validation = np.concatenate([probabilities(*pair) for pair in zip(trials, held_out, strict=True)])
+    validation = np.concatenate(
+        [probabilities(*pair) for pair in zip(trials, held_out, strict=True)]
+    )
     scores = Scores(validation, probabilities(network, split.test))
 
     labels = job.dataset.labels
@@ -52,7 +59,11 @@ def train_candidate(job: Job, start: Start, split: Split) -> Candidate:
 
 def fitting_part(job: Job) -> str:
     """The rows on which members are ranked and weighted. The ensemble paper uses its test set."""
-    return "test" if (job.settings.protocol, job.settings.pipeline) == ("paper", "ensemble") else "validation"
+    return (
+        "test"
+        if (job.settings.protocol, job.settings.pipeline) == ("paper", "ensemble")
+        else "validation"
+    )
 
 
 def mix(candidates: list[Candidate], weights: np.ndarray) -> Scores:
@@ -66,7 +77,10 @@ def best_alone(job: Job, candidates: list[Candidate]) -> np.ndarray:
 
 
 def weighted_outcome(
-    split: Split, candidates: list[Candidate], weights: dict[str, np.ndarray], details: dict[str, Any]
+    split: Split,
+    candidates: list[Candidate],
+    weights: dict[str, np.ndarray],
+    details: dict[str, Any],
 ) -> Outcome:
     """The first weights make the model, and members with none are left out of it."""
     chosen = next(iter(weights.values()))
@@ -75,7 +89,9 @@ def weighted_outcome(
     members = [c.facts | {"weight": float(w)} for c, w in zip(candidates, chosen, strict=True)]
     networks = [c.network for c, weight in zip(candidates, chosen, strict=True) if weight > 0]
     combiner = WeightedMean(chosen[chosen > 0])
-    return Outcome(methods, held_out_rows(split), networks, combiner, details | {"members": members})
+    return Outcome(
+        methods, held_out_rows(split), networks, combiner, details | {"members": members}
+    )
 
 
 def fine_tune(job: Job, starts: list[Start], split: Split) -> Outcome:

@@ -44,7 +44,9 @@ class Start(NamedTuple):
         method = settings.data.normalization
         normalization = self.spec.normalization if method == "weights" else UNIT_RANGE
         centred = method == "centred"
-        return Classifier(self.name, self.input_size, normalization, centred, settings.head, classes)
+        return Classifier(
+            self.name, self.input_size, normalization, centred, settings.head, classes
+        )
 
 
 def resolve_members(settings: Settings) -> list[Start]:

@@ -30,7 +30,9 @@ class Fold(NamedTuple):
 def calibrated(job: Job, split: Split, outcome: Outcome) -> Fold:
     rows, dataset = outcome.validation_rows, job.dataset
     fits = {
-        name: calibrate(scores.validation, dataset.labels[rows], dataset.groups[rows], job.settings.coverage)
+        name: calibrate(
+            scores.validation, dataset.labels[rows], dataset.groups[rows], job.settings.coverage
+        )
         for name, scores in outcome.methods.items()
     }
     test = {name: fits[name].apply(scores.test) for name, scores in outcome.methods.items()}
@@ -56,7 +58,11 @@ def write_split(folder: Path, dataset: Dataset, splits: Sequence[Split]) -> None
 
 
 def write_predictions(
-    folder: Path, rows: pd.DataFrame, probabilities: np.ndarray, classes: tuple[str, ...], **more: Any
+    folder: Path,
+    rows: pd.DataFrame,
+    probabilities: np.ndarray,
+    classes: tuple[str, ...],
+    **more: Any,
 ) -> None:
     table = rows[["path", "label"]].assign(prediction=np.array(classes)[probabilities.argmax(1)])
     columns = {f"p_{name}": probabilities[:, index] for index, name in enumerate(classes)}
@@ -73,7 +79,7 @@ def score(
 ) -> dict[str, Any]:
     """The "test" part of metrics.json."""
     groups = rows["group"].to_numpy()
-    patients = rows["patient"].where(rows["patient"] != "", rows["figshare_patient"]).to_numpy(str)
+    patients = rows["known_patient"].to_numpy(str)
     by_patient = metrics.per_patient(probabilities, labels, groups, patients)
     return metrics.summarize(probabilities, labels, groups, classes) | {
         "per_patient": metrics.summarize(*by_patient, classes),
@@ -92,7 +98,9 @@ def fold_facts(dataset: Dataset, fold: Fold) -> dict[str, Any]:
         part: {
             "images": len(rows),
             "groups": len(set(dataset.groups[rows])),
-            "classes": {name: int((labels[rows] == i).sum()) for i, name in enumerate(dataset.classes)},
+            "classes": {
+                name: int((labels[rows] == i).sum()) for i, name in enumerate(dataset.classes)
+            },
         }
         for part, rows in fold.split.parts().items()
     }
@@ -119,7 +127,9 @@ def run_metrics(job: Job, folds: Sequence[Fold], notes: list[str]) -> dict[str, 
     rows, methods = pool(folds)
     (method, probabilities), labels = next(iter(methods.items())), dataset.labels[rows]
     sets = np.concatenate([fold.calibration.sets(fold.probabilities) for fold in folds])
-    test = score(dataset.rows.iloc[rows], probabilities, labels, dataset.classes, sets, settings.coverage)
+    test = score(
+        dataset.rows.iloc[rows], probabilities, labels, dataset.classes, sets, settings.coverage
+    )
     facts = [fold_facts(dataset, fold) for fold in folds]
     if len(folds) > 1:
         accuracies = [fold["test"]["accuracy"] for fold in facts]

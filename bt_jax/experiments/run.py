@@ -58,7 +58,9 @@ def data_digest(dataset: Dataset) -> str:
     return store.digest(dataset.key, dataset.rows[columns].to_numpy().tolist())
 
 
-def write_results(job: Job, folds: list[results.Fold], metrics: dict, folder: Path, config: dict) -> None:
+def write_results(
+    job: Job, folds: list[results.Fold], metrics: dict, folder: Path, config: dict
+) -> None:
     from bt_jax.evaluation.report import write_report  # matplotlib is slow to import
 
     settings, dataset = job
@@ -72,19 +74,34 @@ def write_results(job: Job, folds: list[results.Fold], metrics: dict, folder: Pa
     about = {name: metrics[name] for name in ("name", "protocol", "synthetic", "method")}
     about |= {"test": first["test"], "counts": first["counts"], "versions": config["versions"]}
     members = tuple(network.member() for network in outcome.networks)
-    model = Model(dataset.classes, settings.data.crop, members, outcome.combiner, folds[0].calibration, about)
+    model = Model(
+        dataset.classes, settings.data.crop, members, outcome.combiner, folds[0].calibration, about
+    )
     save_model(folder / "model", model)
 
     facts = {name: value for name, _, value in leaves(settings)} | config["versions"]
-    write_report(folder, metrics, scored, probabilities, dataset.labels[rows], facts | {"device": config["device"]})
+    write_report(
+        folder,
+        metrics,
+        scored,
+        probabilities,
+        dataset.labels[rows],
+        facts | {"device": config["device"]},
+    )
 
 
-def describe(dataset: Dataset, splits: list[Split], settings: Settings, starts: list[Start]) -> list[str]:
+def describe(
+    dataset: Dataset, splits: list[Split], settings: Settings, starts: list[Start]
+) -> list[str]:
     notes = [*dataset.notes, *describe_splits(dataset, splits, settings.split)]
-    if random := [s.name for s in starts if s.random_seed is not None and s.spec.weights is not None]:
+    if random := [
+        s.name for s in starts if s.random_seed is not None and s.spec.weights is not None
+    ]:
         notes.append(f"These start from random weights, as was asked: {', '.join(random)}.")
     if settings.train.refit or settings.split.inner_folds:
-        notes.append("The final networks are refitted on the training and validation rows together.")
+        notes.append(
+            "The final networks are refitted on the training and validation rows together."
+        )
     return notes
 
 

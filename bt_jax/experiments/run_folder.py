@@ -33,7 +33,9 @@ def default_folder(settings: Settings) -> Path:
 
 
 def versions() -> dict[str, str]:
-    found = {library.name.lower(): library.version for library in importlib.metadata.distributions()}
+    found = {
+        library.name.lower(): library.version for library in importlib.metadata.distributions()
+    }
     ours = {"bt_jax": __version__, "python": platform.python_version()}
     return ours | {name: found[name] for name in LIBRARIES if name in found}
 

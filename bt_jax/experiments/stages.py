@@ -121,15 +121,21 @@ def run_stage(
             variables = network.variables()
         else:
             head = classifier.initial_head(jax.random.key(stage.seed))
-            variables = {"head": head} | ({"trunk": start.variables("trunk")} if runs_backbone else {})
+            variables = {"head": head} | (
+                {"trunk": start.variables("trunk")} if runs_backbone else {}
+            )
         inputs = job.images(classifier) if runs_backbone else embeddings(job, start, classifier)
         progress.say(f"{start.name}: training {'the head' if is_frozen else 'all layers'}")
         checkpoints, seconds = folder / "checkpoints", job.settings.train.checkpoint_seconds
         result = loop.fit(stage, variables, inputs, *examples, checkpoints, seconds)
         kept = {"head": result.variables["head"]} if is_frozen else result.variables
         save_variables(folder / "variables.safetensors", kept)
-        epochs = [dict(zip(loop.HISTORY_COLUMNS, map(number, row), strict=True)) for row in result.history]
-        store.write_json(folder / "history.json", {"epochs": epochs, "kept_epoch": result.kept_epoch})
+        epochs = [
+            dict(zip(loop.HISTORY_COLUMNS, map(number, row), strict=True)) for row in result.history
+        ]
+        store.write_json(
+            folder / "history.json", {"epochs": epochs, "kept_epoch": result.kept_epoch}
+        )
 
     folder = store.stored("networks", [job.input_key(), network.key(), stage, examples], fill)
     shutil.rmtree(folder / "checkpoints", ignore_errors=True)
@@ -147,7 +153,9 @@ def refit_network(job: Job, trials: Sequence[Network], rows: np.ndarray) -> Netw
     """Train afresh on all these rows, for as many epochs as the trials kept."""
     network = Network(trials[0].start, trials[0].classifier)
     kept = np.median([[stage["kept_epoch"] for stage in trial.stages()] for trial in trials], 0)
-    for stage, epochs in zip(plan_stages(job, network.start, network.classifier), kept, strict=True):
+    for stage, epochs in zip(
+        plan_stages(job, network.start, network.classifier), kept, strict=True
+    ):
         shortened = dataclasses.replace(stage, epochs=int(np.ceil(epochs)), patience=0)
         network = run_stage(job, network, shortened, rows, None)
     return network
@@ -159,7 +167,9 @@ def outputs(job: Job, network: Network, rows: np.ndarray, with_hidden: bool = Fa
     def fill(folder: Path) -> None:
         is_stored = network.is_frozen and classifier.head is not None
         inputs = embeddings(job, network.start, classifier) if is_stored else job.images(classifier)
-        output = forward.predict(classifier, job.dtype, network.variables(), inputs, rows, with_hidden)
+        output = forward.predict(
+            classifier, job.dtype, network.variables(), inputs, rows, with_hidden
+        )
         np.save(folder / "logits.npy", output.logits)
         np.save(folder / "hidden.npy", output.hidden if with_hidden else np.zeros((len(rows), 0)))
 

@@ -60,7 +60,9 @@ def random_variables(shapes: Shapes, seed: int) -> Variables:
 
     def draw(name: str, shape: tuple[int, ...]) -> np.ndarray:
         if name == "kernel":
-            return generator.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[:-1]) / 2)
+            return generator.standard_normal(shape, np.float32) / math.sqrt(
+                math.prod(shape[:-1]) / 2
+            )
         return np.full(shape, name in ("scale", "variance"), np.float32)
 
     return unflatten_dict({key: draw(key[-1], shape) for key, shape in shapes.items()})

@@ -60,7 +60,9 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, pads: Pads, groups: i
     if jax.default_backend() != "cpu":
         return stock_convolve(x, kernel, stride, pads, groups)
     if groups == outputs and group_inputs == 1:
-        taps = zip(shifted(x, (height, width), stride, pads), kernel.reshape(-1, outputs), strict=True)
+        taps = zip(
+            shifted(x, (height, width), stride, pads), kernel.reshape(-1, outputs), strict=True
+        )
         return functools.reduce(jnp.add, (pixels * weight for pixels, weight in taps))
     if groups > 1:
         pieces = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)

@@ -60,7 +60,9 @@ def read_onnx(path: Path, shapes: Shapes) -> Tensors:
     """A Caffe model from the ONNX model zoo, whose tensors are `LAYER_w_0` and `LAYER_b_0`."""
     import onnx
 
-    keys = {f"{key[1].replace('.', '/')}_{'b' if key[2] == 'bias' else 'w'}_0": key for key in shapes}
+    keys = {
+        f"{key[1].replace('.', '/')}_{'b' if key[2] == 'bias' else 'w'}_0": key for key in shapes
+    }
     tensors = {}
     for tensor in onnx.load(path, load_external_data=False).graph.initializer:
         if tensor.data_type != onnx.TensorProto.INT64:  # those are arguments of Reshape

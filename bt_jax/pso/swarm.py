@@ -88,7 +88,9 @@ def move(swarm: Swarm, key: jax.Array, space: Space, coefficients: Coefficients)
     positions = space.confine(swarm.positions + velocities)
     # A particle that meets a wall turns back; one that kept pushing would stick to it.
     stopped = (positions <= space.lower) | (positions >= space.upper)
-    return swarm._replace(positions=positions, velocities=jnp.where(stopped, -velocities / 2, velocities))
+    return swarm._replace(
+        positions=positions, velocities=jnp.where(stopped, -velocities / 2, velocities)
+    )
 
 
 @jax.jit(static_argnames=("particles", "iterations"))
@@ -122,7 +124,9 @@ def fly(
     carry = swarm, jnp.zeros(iterations, swarm.best_costs.dtype), jnp.zeros((), int)
     swarm, history, count = jax.lax.while_loop(unfinished, iterate, carry)
     best = swarm.best_costs.min()
-    return Minimum(swarm.leader(), best, jnp.where(jnp.arange(iterations) < count, history, best), count)
+    return Minimum(
+        swarm.leader(), best, jnp.where(jnp.arange(iterations) < count, history, best), count
+    )
 
 
 def is_concrete(*values: object) -> bool:

@@ -42,7 +42,9 @@ def map_rows(
 
 
 @devices.tuned_jit(static_argnums=(0, 1))
-def embed_batch(classifier: Classifier, dtype: str, trunk: Variables, pixels: jax.Array) -> jax.Array:
+def embed_batch(
+    classifier: Classifier, dtype: str, trunk: Variables, pixels: jax.Array
+) -> jax.Array:
     return classifier.embed(classifier.feature_map(trunk, pixels, dtype))
 
 
@@ -57,7 +59,10 @@ def embed(classifier: Classifier, dtype: str, trunk: Variables, images: np.ndarr
     """What the head takes, for every image."""
     trunk, rows = jax.device_put(trunk), np.arange(len(images))
     return map_rows(
-        lambda batch: embed_batch(classifier, dtype, trunk, batch), images, rows, classifier.backbone
+        lambda batch: embed_batch(classifier, dtype, trunk, batch),
+        images,
+        rows,
+        classifier.backbone,
     )
 
 

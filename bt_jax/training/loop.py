@@ -97,7 +97,9 @@ def fit(
     def validate(variables: Variables) -> tuple[float, float]:
         if validation is None:
             return math.nan, math.nan
-        output = forward.predict(recipe.classifier, recipe.dtype, variables, inputs, validation.rows)
+        output = forward.predict(
+            recipe.classifier, recipe.dtype, variables, inputs, validation.rows
+        )
         scores = log_softmax(output.logits, 1)[np.arange(len(output.logits)), validation.labels]
         return -float(scores.mean()), float(np.mean(output.logits.argmax(1) == validation.labels))
 

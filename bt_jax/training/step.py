@@ -129,4 +129,6 @@ def train_step(
         name: value - rate * (directions[name] + (value.ndim > 1) * rates.weight_decay * value)
         for name, value in state.trained.items()
     }
-    return TrainState(state.step + 1, trained, state.kept | statistics, moments, state.totals + scores)
+    return TrainState(
+        state.step + 1, trained, state.kept | statistics, moments, state.totals + scores
+    )

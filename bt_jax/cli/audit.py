@@ -1,0 +1,28 @@
+"""Check a data set for copies, leaks, label conflicts and shortcuts, and write a repaired split."""
+
+from pathlib import Path
+
+from bt_jax.cli import flags
+
+
+def main(arguments: list[str]) -> None:
+    parser = flags.new_parser("audit", __doc__)
+    parser.add_argument("data", metavar="DATA", help=flags.DATA_HELP)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--against", metavar="DATA", help="another set to look for overlap with")
+    parser.add_argument("--seed", type=flags.natural, default=0, help="for the repaired split")
+    parser.add_argument("--no-figshare", action="store_true", help="do not link DS1's patients")
+    options = parser.parse_args(arguments)
+
+    from bt_jax.data.dataset import Dataset, build_dataset
+    from bt_jax.data.sources import list_source
+    from bt_jax.evaluation.audit import write_audit
+
+    def read(source: str) -> Dataset:
+        return build_dataset(list_source(source), True, link_figshare=not options.no_figshare)
+
+    folder = flags.output_folder(options.out, "audit")
+    other = (Path(options.against).name, read(options.against)) if options.against else None
+    name = Path(options.data).resolve().name
+    print("\n".join(write_audit(folder, name, read(options.data), options.seed, other)))
+    print(f"Open {folder / 'report.html'}")
