@@ -40,8 +40,10 @@ def pso_ensemble(name: str, variant: str, members: tuple[str, ...]) -> ConfigDic
         config.pso.tolerance = 0.0
     if "quick" in variants:
         config.members = ("resnet18", "mobilenetv2_100", "densenet121")
+        # Heads are cheap, so the swarm gets every training row out of fold, not a tenth of them.
+        config.split.inner_folds = 4
         config.head.update(standardize=True, input_dropout=0.3, units=(), dropout=0.0)
-        config.train.update(batch_size=64, head_epochs=30, head_learning_rate=3e-3, epochs=0)
+        config.train.update(batch_size=64, head_epochs=20, head_learning_rate=3e-3, epochs=0)
         config.train.update(schedule="cosine", weight_decay=1.0, patience=0)
         config.augment.probability = 0.0
     return config

@@ -13,6 +13,7 @@ def main(arguments: list[str]) -> None:
     options = parser.parse_args(arguments)
 
     from bt_jax.data.dataset import list_problems, readable_rows
+    from bt_jax.data.fingerprints import frame_fingerprints
     from bt_jax.data.grouping import FigshareTable, save_figshare_table
     from bt_jax.data.public import fetch_public
     from bt_jax.data.sources import list_source
@@ -25,5 +26,6 @@ def main(arguments: list[str]) -> None:
     if not all(rows["patient"]):
         raise UserError("Every slice needs its patient: give the .mat files, or a table with them.")
     patients, folds = rows["patient"].to_numpy(str), rows["fold"].to_numpy(str)
-    save_figshare_table(options.out, FigshareTable(found.heads[rows["slice"]], patients, folds))
+    heads, frames = found.heads[rows["slice"]], frame_fingerprints(found.icons[rows["slice"]])
+    save_figshare_table(options.out, FigshareTable(heads, frames, patients, folds))
     print(f"{options.out}: {len(rows):,} slices of {len(set(patients))} patients")

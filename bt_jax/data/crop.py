@@ -52,7 +52,7 @@ def inside_frame(thumbnail: np.ndarray) -> Box:
     return Box(columns[0] + 1, rows[0] + 1, columns[-1] - columns[0] - 1, rows[-1] - rows[0] - 1)
 
 
-def locate_head(thumbnail: np.ndarray, largest_only: bool = False) -> Box:
+def locate_head(thumbnail: np.ndarray) -> Box:
     """The box around all sizeable tissue in a `WORKING_SIZE` thumbnail."""
     frame = inside_frame(thumbnail)
     smooth = cv2.GaussianBlur(frame.cut(thumbnail), (5, 5), 0)
@@ -61,7 +61,7 @@ def locate_head(thumbnail: np.ndarray, largest_only: bool = False) -> Box:
     pieces = outlines((smooth > level).astype(np.uint8))
     if not pieces:
         return whole(thumbnail)
-    smallest = cv2.contourArea(pieces[0]) * (1 if largest_only else 0.05)
+    smallest = cv2.contourArea(pieces[0]) * 0.05
     kept = [piece for piece in pieces if cv2.contourArea(piece) >= smallest]
     left, top, width, height = cv2.boundingRect(np.concatenate(kept))
     if min(width, height) < WORKING_SIZE // 8:  # a speck or a caption

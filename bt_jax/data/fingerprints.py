@@ -16,7 +16,7 @@ import scipy.fft
 from bt_jax.data.crop import locate_head, resize
 
 # Between different DS1 patients the highest correlations are 0.964 (head) and 0.80 (disc).
-HEAD_THRESHOLD, DISC_THRESHOLD = 0.97, 0.85
+HEAD_THRESHOLD, DISC_THRESHOLD, FRAME_THRESHOLD = 0.97, 0.85, 0.99
 FREQUENCIES, RINGS, HARMONICS = 24, 16, 24
 DISC_CANDIDATES = 8
 BLOCK = 1024
@@ -33,11 +33,19 @@ def quantize(values: np.ndarray) -> np.ndarray:
     return np.rint(values * (127 / max(np.abs(values).max(), 1.0))).astype(np.int8)
 
 
-def head_fingerprint(thumbnail: np.ndarray) -> np.ndarray:
-    crop = resize(locate_head(thumbnail, largest_only=True).cut(thumbnail), 48)
-    spectrum = cv2.dct(crop.astype(np.float32))[:FREQUENCIES, :FREQUENCIES]
+def low_frequencies(image: np.ndarray, count: int) -> np.ndarray:
+    spectrum = cv2.dct(image.astype(np.float32))[:count, :count]
     spectrum[0, 0] = 0  # without the mean, a cosine is a correlation
     return quantize(spectrum)
+
+
+def head_fingerprint(thumbnail: np.ndarray) -> np.ndarray:
+    return low_frequencies(resize(locate_head(thumbnail).cut(thumbnail), 48), FREQUENCIES)
+
+
+def frame_fingerprints(icons: np.ndarray) -> np.ndarray:
+    """Like a head's but uncropped, for the few copies in which a faint neck moves the crop."""
+    return np.stack([low_frequencies(icon, 16) for icon in icons])
 
 
 def disc_fingerprint(thumbnail: np.ndarray) -> np.ndarray:
@@ -92,13 +100,13 @@ def head_matches(heads: np.ndarray) -> Iterator[Pairs]:
             yield start + rows, other_start + columns
 
 
-def best_head_match(heads: np.ndarray, references: np.ndarray) -> np.ndarray:
-    """For each image the reference that it copies, or -1."""
+def best_match(prints: np.ndarray, references: np.ndarray, threshold: float) -> np.ndarray:
+    """For each head or frame fingerprint the reference that it copies, or -1."""
     parts, found = blocks(references), []
-    for _, block in blocks(heads):
+    for _, block in blocks(prints):
         scores = np.hstack([head_correlations(block, part) for _, part in parts])
-        found.append(np.where(scores.max(1) > HEAD_THRESHOLD, scores.argmax(1), -1))
-    return np.concatenate(found)[: len(heads)]
+        found.append(np.where(scores.max(1) > threshold, scores.argmax(1), -1))
+    return np.concatenate(found)[: len(prints)]
 
 
 def disc_correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:

@@ -10,7 +10,8 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from bt_jax.data.fingerprints import Pairs, best_head_match, disc_matches, head_matches
+from bt_jax.data import fingerprints
+from bt_jax.data.fingerprints import Pairs, best_match, disc_matches, head_matches
 
 FIGSHARE_TABLE = Path(__file__).with_name("figshare_fingerprints.npz")
 FIGSHARE_CREDIT = (
@@ -22,6 +23,7 @@ COPY_SUFFIX = re.compile(r"_(BR|DA|HF|RO|SP|VF)_(?=\.\w+$)")
 
 class FigshareTable(NamedTuple):
     heads: np.ndarray
+    frames: np.ndarray
     patients: np.ndarray
     folds: np.ndarray
 
@@ -62,9 +64,12 @@ def copy_families(heads: np.ndarray, discs: np.ndarray) -> np.ndarray:
     return merge(families, disc_matches(discs[distinct]))[distinct_of_row]
 
 
-def figshare_matches(heads: np.ndarray) -> np.ndarray:
+def figshare_matches(heads: np.ndarray, icons: np.ndarray) -> np.ndarray:
     """For each image the row of the Figshare table that it copies, or -1."""
-    return best_head_match(heads, load_figshare_table().heads)
+    table, frames = load_figshare_table(), fingerprints.frame_fingerprints(icons)
+    by_head = best_match(heads, table.heads, fingerprints.HEAD_THRESHOLD)
+    by_frame = best_match(frames, table.frames, fingerprints.FRAME_THRESHOLD)
+    return np.where(by_frame >= 0, by_frame, by_head)
 
 
 def named_copies(paths: Iterable[str]) -> Pairs:

@@ -32,9 +32,15 @@ def assign_groups(
 def fill_gaps(parts: np.ndarray, shares: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Where a class has few groups, give one to each part that has none, the largest part first."""
     parts = parts.copy()
+    largest = shares.argmax()
     for part in np.lexsort([rng.random(len(shares)), -shares]):
         held = np.bincount(parts, minlength=len(shares))
         donors = np.flatnonzero((held[parts] > 1) | (shares[parts] < shares[part]))
         if not held[part] and len(donors):
             parts[donors[0]] = part
+    # The largest part is divided again, so with few groups it must hold most of them.
+    for group in range(len(parts)):
+        held = np.bincount(parts, minlength=len(shares))
+        if held[largest] < 2 <= held[parts[group]] and shares[largest] > 0.5:
+            parts[group] = largest
     return parts

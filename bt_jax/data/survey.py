@@ -107,8 +107,8 @@ def relatives(found: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The copy family of each of these slices, and the Figshare slice that it copies or -1."""
 
     def compute() -> np.ndarray:
-        heads, discs = found.heads[rows], found.discs[rows]
-        return np.stack([grouping.copy_families(heads, discs), grouping.figshare_matches(heads)])
+        heads, discs, icons = found.heads[rows], found.discs[rows], found.icons[rows]
+        return np.stack([grouping.copy_families(heads, discs), grouping.figshare_matches(heads, icons)])
 
     table = store.file_digest(grouping.FIGSHARE_TABLE)
     families, matches = store.stored_array("relatives", [found.key, rows, table], compute)

@@ -85,6 +85,8 @@ def records(path: Path) -> Iterator[tuple[int, dict[str, str]]]:
                         f"{path}, row {number}, has more cells than the header. "
                         "Put quotes around values that hold the separator."
                     )
+                if any(re.search("[\r\n]", cells[index]) for index in columns.values()):
+                    raise UserError(f"{path}, row {number}, has a line break or an unclosed quote.")
                 if any(cells) and row != header:
                     cells = [c[1:] if c[:1] == "'" and FORMULA.match(c) else c for c in cells]
                     yield number, {name: cells[index] for name, index in columns.items()}

@@ -12,7 +12,7 @@ from PIL import Image
 from bt_jax import store
 from bt_jax.data.dataset import Dataset, build_dataset, map_images
 from bt_jax.data.listing import Entry, Listing
-from bt_jax.data.names import KNOWN_CLASSES, PARTS, bare
+from bt_jax.data.names import KNOWN_CLASSES, PARTS, bare, natural_order
 from bt_jax.data.public import PUBLIC_SETS, fetch_public
 from bt_jax.data.sources import list_source
 from bt_jax.errors import UserError, first_line
@@ -101,6 +101,7 @@ def export(builder: tfds.core.DatasetBuilder, folder: Path) -> None:
             path, patient, fold = (as_string(record.get(field, "")) for field in TEXT_FIELDS)
             label, part = features[label_key].int2str(record[label_key]), PARTS.get(bare(split), "")
             rows.append((path or file, file, label, patient, fold, part))
+    rows.sort(key=lambda row: natural_order(row[0]))  # TFDS shuffles its records
     store.write_json(folder / "records.json", rows)
 
 

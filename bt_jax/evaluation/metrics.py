@@ -57,7 +57,7 @@ def weighted_metrics(
     return {
         "accuracy": weights @ correct / total,
         "balanced_accuracy": defined_mean(ratio(hits, actual)),
-        "precision": np.where(actual > 0, ratio(hits, called), np.nan),
+        "precision": np.where(actual > 0, np.nan_to_num(ratio(hits, called)), np.nan),
         "sensitivity": ratio(hits, actual),
         "specificity": ratio(rejected, others),
         "f1": np.where(actual > 0, ratio(2 * hits, actual + called), np.nan),

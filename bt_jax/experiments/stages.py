@@ -67,8 +67,7 @@ class Network(NamedTuple):
 
 def embeddings(job: Job, start: Start, classifier: Classifier) -> np.ndarray:
     """The frozen backbone's output for every row. No label, split or seed goes into it."""
-    assert classifier.head is not None
-    head = HeadSettings(pooling=classifier.head.pooling)
+    head = HeadSettings(pooling=classifier.pooling)
     extractor = dataclasses.replace(classifier, head=head, classes=0)
 
     def compute() -> np.ndarray:
@@ -165,8 +164,7 @@ def outputs(job: Job, network: Network, rows: np.ndarray, with_hidden: bool = Fa
     classifier = network.classifier
 
     def fill(folder: Path) -> None:
-        is_stored = network.is_frozen and classifier.head is not None
-        inputs = embeddings(job, network.start, classifier) if is_stored else job.images(classifier)
+        inputs = embeddings(job, network.start, classifier) if network.is_frozen else job.images(classifier)
         output = forward.predict(
             classifier, job.dtype, network.variables(), inputs, rows, with_hidden
         )

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from bt_jax.models.head import Head, HeadOutput, pool
-from bt_jax.models.layers import Variables
+from bt_jax.models.layers import LinearTop, Variables
 from bt_jax.models.registry import find_spec
 from bt_jax.models.spec import BackboneSpec, Normalization, variable_shapes
 from bt_jax.settings import HeadSettings, from_dict
@@ -32,6 +32,12 @@ class Classifier:
     def spec(self) -> BackboneSpec:
         return find_spec(self.backbone)
 
+    @property
+    def pooling(self) -> str:
+        if self.head is not None:
+            return self.head.pooling
+        return "average" if isinstance(self.spec.top, LinearTop) else "flatten"
+
     def network_input(self, pixels: jax.Array, dtype: str) -> jax.Array:
         x = self.normalization(pixels)
         return (x - x.mean((1, 2, 3), keepdims=True) if self.centred else x).astype(dtype)
@@ -41,15 +47,14 @@ class Classifier:
 
     def embed(self, feature_map: jax.Array) -> jax.Array:
         """What the head takes."""
-        if self.head is None:
-            return feature_map.astype(jnp.float32)
-        return pool(feature_map, self.head.pooling)
+        return pool(feature_map, self.pooling)
 
     def classify(self, head: Variables, embedding: jax.Array) -> HeadOutput:
         if self.head is not None:
             return HeadOutput(*Head(self.head, self.classes).apply(head, embedding))
         assert self.spec.top is not None
-        logits = jnp.asarray(self.spec.top.apply(head, embedding))
+        shape = (1, 1, -1) if self.pooling == "average" else self.trunk_layout()[1][1:]
+        logits = jnp.asarray(self.spec.top.apply(head, embedding.reshape(len(embedding), *shape)))
         return HeadOutput(logits, logits, jnp.zeros(()))
 
     def trunk_layout(self) -> tuple[dict, tuple]:

@@ -54,8 +54,8 @@ def tuned_jit(**options: Any) -> Callable[[Callable], Callable]:
     return decorate
 
 
-def fits_on_device(array: np.ndarray, rows: int) -> bool:
-    """Whether this many rows can stay on the device and leave most of it to the network."""
+def fits_on_device(array: np.ndarray) -> bool:
+    """Whether this can stay on the device and leave most of it to the network."""
     memory = jax.local_devices()[0].memory_stats()
     room = memory["bytes_limit"] // 3 if memory else CPU_RESIDENT_BYTES
-    return rows * array[0].nbytes <= room
+    return array.nbytes <= room

@@ -18,7 +18,7 @@ BATCHES_IN_FLIGHT = 4
 
 def batch_size(inputs: np.ndarray) -> int:
     if inputs.ndim == 2:
-        return 256
+        return 256 if inputs.shape[1] < 8192 else 32
     # On a CPU a few images' activations stay in the cache, and a full batch's do not.
     return max(2, 2**17 // inputs[0].size) if devices.on_cpu() else 64
 

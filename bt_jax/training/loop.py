@@ -84,15 +84,16 @@ def fit(
         class_weights(train.labels, recipe.classifier.classes, stage.balance_classes),
     )
     rates, key = jax.device_put(rates), jax.random.key(stage.seed)
-    resident = None
-    if devices.fits_on_device(inputs, count):
-        resident = jax.device_put((inputs[train.rows], train.labels))
+    # All rows go to the device, so that every split shares one compiled step. Only training rows
+    # have labels there, and only they are ever drawn.
+    labels = np.zeros(len(inputs), np.int32)
+    labels[train.rows] = train.labels
+    resident = jax.device_put((inputs, labels)) if devices.fits_on_device(inputs) else None
 
     def advance(state: step.TrainState, batch: np.ndarray) -> step.TrainState:
         if resident is not None:
             return compiled_step(recipe, state, rates, *resident, batch, key)
-        streamed = inputs[train.rows[batch]], train.labels[batch], np.arange(size)
-        return compiled_step(recipe, state, rates, *streamed, key)
+        return compiled_step(recipe, state, rates, inputs[batch], labels[batch], np.arange(size), key)
 
     def validate(variables: Variables) -> tuple[float, float]:
         if validation is None:
@@ -135,7 +136,7 @@ def fit(
         for epoch in range(done // steps + 1, stage.epochs + 1):
             if stage.patience and epoch - now.best_epoch > stage.patience:
                 break
-            order = np.random.default_rng([stage.seed, epoch]).permutation(count)
+            order = np.random.default_rng([stage.seed, epoch]).permutation(train.rows)
             # The last batch is filled with real rows: padding would skew batch statistics.
             for batch in np.resize(order, (steps, size))[done % steps :]:
                 now, done = now._replace(state=advance(now.state, batch)), done + 1

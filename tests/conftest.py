@@ -1,0 +1,51 @@
+import functools
+import http.server
+import os
+import threading
+
+import pytest
+
+# Set before JAX is imported, and inherited by the commands that tests start.
+os.environ.update(HF_HUB_OFFLINE="1", JAX_DISABLE_MOST_OPTIMIZATIONS="1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def shared_cache(tmp_path_factory):
+    os.environ["BT_JAX_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def empty_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("BT_JAX_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def phantoms(tmp_path_factory):
+    """Class folders with labels.csv: 10 patients in each of 4 classes, and 8 copies."""
+    from bt_jax.data.phantoms import write_phantoms
+
+    folder = tmp_path_factory.mktemp("phantoms")
+    write_phantoms(folder, patients_per_class=10, slices=3)
+    return folder
+
+
+@pytest.fixture
+def web(tmp_path):
+    """A folder that is served on loopback: (folder, URL, the paths asked for)."""
+    folder, requests = tmp_path / "web", []
+    folder.mkdir()
+
+    class Handler(http.server.SimpleHTTPRequestHandler):
+        def do_POST(self):
+            self.rfile.read(int(self.headers["Content-Length"]))
+            self.do_GET()
+
+        def log_request(self, *_):
+            requests.append(self.path)
+
+    handler = functools.partial(Handler, directory=folder)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield folder, f"http://127.0.0.1:{server.server_port}", requests
+        server.shutdown()

@@ -1,0 +1,115 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import time
+
+import filelock
+import numpy as np
+import pandas as pd
+import pytest
+
+from bt_jax.errors import UserError
+from bt_jax.experiments.members import Start
+from bt_jax.experiments.run import run
+from bt_jax.training import forward, loop
+from tests.helpers import TINY, command, label_table, script, tiny_settings
+
+
+def files(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
+
+
+@pytest.fixture(scope="module")
+def finished(phantoms, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("run")
+    return folder, run(tiny_settings(phantoms), folder)
+
+
+def test_the_run_folder(finished):
+    folder, metrics = finished
+    split, predictions = (pd.read_csv(folder / f"{name}.csv") for name in ("split", "predictions"))
+    assert list(split) == ["path", "label", "group", "part"] and len(split) == 128
+    assert split.groupby("group")["part"].nunique().max() == 1
+    assert predictions["path"].tolist() == split.query("part == 'test'")["path"].tolist()
+    assert list(predictions) == ["path", "label", "prediction", *(f"p_{c}" for c in metrics["classes"])]
+    test = json.loads((folder / "metrics.json").read_text())["test"]
+    assert test["accuracy"] == (predictions["label"] == predictions["prediction"]).mean() > 0.4
+    assert test["accuracy_interval"][0] <= test["accuracy"] <= test["accuracy_interval"][1]
+    names = ["PSO ensemble", "Best single member", "Plain average", "Greedy selection", "tiny", "wider"]
+    assert [method["name"] for method in metrics["methods"]] == names
+    page = (folder / "report.html").read_text()
+    assert "random weights" in page and not re.search(r'(src|href)="(?!data:)', page)
+
+
+@pytest.mark.parametrize("inner_folds", [0, 2])
+def test_test_labels_change_nothing_that_is_trained_or_fitted(phantoms, tmp_path, monkeypatch, inner_folds):
+    table = label_table(phantoms)
+    is_test = table["path"].str.contains(r"-[012]-\w+\.").to_numpy()
+    table["split"], results = np.where(is_test, "test", "train"), []
+    for name in ("true", "permuted"):
+        monkeypatch.setenv("BT_JAX_CACHE", str(tmp_path / f"{name}-cache"))
+        table.to_csv(tmp_path / "labels.csv", index=False)
+        settings = tiny_settings(tmp_path / "labels.csv", split__inner_folds=inner_folds)
+        (fold,) = run(settings, tmp_path / name)["folds"]
+        model = {k: v for k, v in files(tmp_path / name / "model").items() if "safetensors" in k}
+        predictions = pd.read_csv(tmp_path / name / "predictions.csv").drop(columns="label")
+        results.append((fold["test"], model, predictions.to_dict(), fold["swarm"], fold["calibration"]))
+        table.loc[is_test, "label"] = np.random.default_rng(0).permutation(table["label"][is_test])
+    assert results[0][0] != results[1][0] and results[0][1:] == results[1][1:]
+
+
+def test_a_folder_is_never_reused_for_another_run(finished, phantoms, tmp_path):
+    folder, metrics = finished
+    before = files(folder)
+    assert run(tiny_settings(phantoms / "labels.csv"), folder)["test"] == metrics["test"]
+    with pytest.raises(UserError, match="seed was 0, not 1"):
+        run(tiny_settings(phantoms, seed=1), folder)
+    label_table(phantoms)[1:].to_csv(tmp_path / "fewer.csv", index=False)
+    with pytest.raises(UserError, match="other data"):
+        run(tiny_settings(tmp_path / "fewer.csv"), folder)
+    with pytest.raises(UserError, match="not a run folder"):
+        run(tiny_settings(phantoms), tmp_path)
+    with filelock.FileLock(folder / ".lock"), pytest.raises(UserError, match="Another run"):
+        run(tiny_settings(phantoms), folder)
+    assert files(folder) == before
+
+
+def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, monkeypatch):
+    monkeypatch.delattr(loop, "fit")
+    monkeypatch.delattr(forward, "map_rows")
+    metrics = run(tiny_settings(phantoms, pso__iterations=7, pso__tolerance=0.0), tmp_path)
+    assert metrics["folds"][0]["swarm"]["iterations"] == 7
+
+
+def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(phantoms, tmp_path, empty_cache, monkeypatch):
+
+    monkeypatch.setattr(Start, "key", lambda start: start.name)  # as for published weights
+    seen, embed_batch = [], forward.embed_batch
+    monkeypatch.setattr(forward, "embed_batch", lambda *a: seen.append(len(a[-1])) or embed_batch(*a))
+    for seed in (0, 1):
+        run(tiny_settings(phantoms, seed=seed, members=("tiny",), train__epochs=0), tmp_path / str(seed))
+    assert sum(seen) == 128
+
+
+def test_all_missing_weights_are_named_before_any_work(phantoms, tmp_path, empty_cache):
+    with pytest.raises(UserError, match=r"(?s)Nothing was trained.*tests/tiny.*tests/wider"):
+        run(tiny_settings(phantoms, random_weights=()), tmp_path / "run")
+    assert not (tmp_path / "run").exists() and not (empty_cache / "surveys").exists()
+
+
+def test_a_killed_run_resumes_to_the_unbroken_result(finished, phantoms, tmp_path, empty_cache):
+    arguments = f"--config={TINY}", f"--config.data.path={phantoms}", f"--workdir={tmp_path / 'run'}"
+    process = subprocess.Popen(command("train", *arguments, "--config.train.checkpoint_seconds=0"))
+    # Past step 12 only the second stage is left, and the next checkpoint is being written.
+    while not list(empty_cache.glob("networks/*.partial/checkpoints/1[3-9]*tmp*")):
+        assert process.poll() is None
+        time.sleep(0.005)
+    os.kill(process.pid, signal.SIGKILL)
+    process.wait()
+    resumed = script("train", *arguments)
+    assert "resuming from step" in resumed.stderr, resumed.stderr
+    ours, unbroken = files(tmp_path / "run"), files(finished[0])
+    for name in ("metrics.json", "predictions.csv", "model/model.json"):
+        assert ours[name] == unbroken[name]
