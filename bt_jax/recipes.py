@@ -7,6 +7,15 @@ from ml_collections import ConfigDict
 from bt_jax.errors import UserError, suggest
 from bt_jax.settings import Settings
 
+# fmt: off
+CANDIDATES = (
+    "densenet121", "densenet169", "densenet201", "vgg16", "vgg19", "resnet50", "resnet101",
+    "resnet152", "resnetrs50", "resnetrs101", "inception_resnet_v2", "inception_v3", "xception",
+    "mobilenetv2_100", "tf_efficientnetv2_b3", "tf_efficientnetv2_s", "tf_efficientnetv2_m",
+    "regnetx_008", "regnety_008",
+)
+# fmt: on
+
 
 def new_config(name: str, variant: str, known: tuple[str, ...]) -> tuple[ConfigDict, set[str]]:
     """Every setting at its default, locked against mistyped names, and the variants asked for."""
@@ -20,9 +29,14 @@ def new_config(name: str, variant: str, known: tuple[str, ...]) -> tuple[ConfigD
     return config, variants
 
 
+def halve_test_folder(config: ConfigDict) -> None:
+    """Train on all of `Training/`, and cut `Testing/` into validation and test."""
+    config.split.update(keep_test_folder=True, validate_on_half_of_test=True)
+
+
 def pso_ensemble(name: str, variant: str, members: tuple[str, ...]) -> ConfigDict:
     """The ensemble paper's recipe for one of its three data sets (docs/methods/pso_ensemble.md)."""
-    config, variants = new_config(name, variant, ("quick", "paper"))
+    config, variants = new_config(name, variant, ("quick", "paper", "search"))
     config.data.name = name
     config.members = members
     config.head.update(units=(256,), dropout=0.3)
@@ -32,6 +46,9 @@ def pso_ensemble(name: str, variant: str, members: tuple[str, ...]) -> ConfigDic
     config.augment.update(probability=1.0, rotation=15.0, zoom=0.1, shift=0.05)
     config.augment.update(horizontal_flip=True, brightness=(0.8, 1.2))
 
+    if "search" in variants:
+        config.members = CANDIDATES
+        config.search.enabled = True
     if "paper" in variants:
         config.data.crop = "paper"
         config.split.use_fold_column = False
@@ -41,9 +58,10 @@ def pso_ensemble(name: str, variant: str, members: tuple[str, ...]) -> ConfigDic
     if "quick" in variants:
         config.members = ("resnet18", "mobilenetv2_100", "densenet121")
         # Heads are cheap, so the swarm gets every training row out of fold, not a tenth of them.
-        config.split.inner_folds = 4
-        config.head.update(standardize=True, input_dropout=0.3, units=(), dropout=0.0)
-        config.train.update(batch_size=64, head_epochs=20, head_learning_rate=3e-3, epochs=0)
-        config.train.update(schedule="cosine", weight_decay=1.0, patience=0)
+        config.split.inner_folds = 0 if "paper" in variants else 4
+        config.search.update(poolings=("average",), depths=(1, 2), widths=(64, 256), repeats=1)
+        config.head.update(standardize=True, input_dropout=0.3)
+        config.train.update(batch_size=64, head_epochs=10, epochs=0, patience=0)
+        config.train.update(schedule="cosine", weight_decay=1.0, label_smoothing=0.1)
         config.augment.probability = 0.0
     return config

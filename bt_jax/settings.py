@@ -112,9 +112,30 @@ class SwarmSettings:
 
 
 @dataclass(frozen=True)
+class FusionSettings:
+    folds: int = setting(10, "Folds of the swarm's fitness, and of CVG-Net's table.", least=2)
+    patience: int = setting(10, "Generations without a better accuracy before the search ends.")
+
+
+@dataclass(frozen=True)
+class SearchSettings:
+    enabled: bool = setting(False, "Choose heads, optimisers and the ensemble's members.")
+    poolings: tuple[str, ...] = setting(("average", "flatten"), "Poolings to try.", "average", "flatten")
+    depths: tuple[int, ...] = setting((1, 2, 3), "Numbers of hidden layers to try.", least=1)
+    widths: tuple[int, ...] = setting((64, 128, 256, 512, 1024), "Their widths.", least=1)
+    dropouts: tuple[float, ...] = setting((0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6), "Dropout rates.", below=1)
+    optimizers: tuple[str, ...] = setting(("adam", "sgd"), "Optimisers to try.", "adam", "sgd")
+    learning_rates: tuple[float, ...] = setting((1e-3, 1e-4), "Learning rates to try.")
+    repeats: int = setting(5, "Trainings of each backbone, whose mean loss ranks it.", least=1)
+    keep: int = setting(5, "Backbones in the ensemble.", least=1)
+    budget_minutes: float = setting(0.0, "Start no more trials after this long; 0 is no limit.")
+
+
+@dataclass(frozen=True)
 class Settings:
     name: str = setting("experiment", "Shown in reports, and in the default run folder's name.")
-    pipeline: str = setting("ensemble", "What follows the split.", "ensemble", "fine_tune")
+    pipeline: str = setting("ensemble", "What follows the split.", "ensemble", "fine_tune",
+                            "fusion_svm", "cvg_net")
     protocol: str = setting("grouped", "`paper` splits image by image and fits on test labels "
                                        "where the paper did.", "grouped", "paper")
     seed: int = setting(0, "Seeds the split, training and the swarm.", below=2**31 - 2)
@@ -129,6 +150,8 @@ class Settings:
     augment: AugmentSettings = AugmentSettings()
     train: TrainSettings = TrainSettings()
     pso: SwarmSettings = SwarmSettings()
+    fusion: FusionSettings = FusionSettings()
+    search: SearchSettings = SearchSettings()
 
     @property
     def is_synthetic(self) -> bool:
@@ -163,12 +186,16 @@ def from_dict(kind: Any, values: dict[str, Any], prefix: str = "") -> Any:
 def check(settings: Settings) -> None:
     for name, field, value in leaves(settings):
         choices, least, below = (field.metadata[fact] for fact in ("choices", "least", "below"))
-        if choices and value not in choices:
-            raise UserError(f"{name} cannot be {value!r}. {suggest(value, filter(None, choices))}")
-        for number in value if isinstance(value, tuple) else [value]:
-            if isinstance(number, int | float) and not least <= number < below:
+        if value == () and name.startswith("search."):
+            raise UserError(f"{name} cannot be empty.")
+        for item in value if isinstance(value, tuple) else [value]:
+            if choices and item not in choices:
+                raise UserError(
+                    f"{name} cannot be {item!r}. {suggest(item, filter(None, choices))}"
+                )
+            if isinstance(item, int | float) and not least <= item < below:
                 limit = f" and under {below:g}" if below < math.inf else ""
-                raise UserError(f"{name} must be at least {least:g}{limit}, not {number}.")
+                raise UserError(f"{name} must be at least {least:g}{limit}, not {item}.")
     split, train = settings.split, settings.train
     faults = {
         "members must name at least one backbone.": not settings.members,
@@ -176,6 +203,10 @@ def check(settings: Settings) -> None:
         "augment.brightness takes two numbers.": len(settings.augment.brightness) != 2,
         "train.head_epochs and train.epochs cannot both be 0.": not train.head_epochs
         + train.epochs,
+        "split.inner_folds, train.refit and the search are for the ensemble and fine_tune pipelines.": (
+            settings.pipeline in ("fusion_svm", "cvg_net")
+            and (split.inner_folds or train.refit or settings.search.enabled)
+        ),
         "Give the data as --config.data.path=DATA.": not (settings.data.path or settings.data.name),
     }
     for message, is_wrong in faults.items():

@@ -1,6 +1,6 @@
 """The PSO-weighted ensemble on DS1: Figshare's 3,064 slices of 233 patients.
 
-    python scripts/train.py --config=configs/ds1.py[:quick,paper]
+    python scripts/train.py --config=configs/ds1.py[:quick,paper,search]
 
 Five CNNs are fine-tuned, and a particle swarm weights their probabilities. The members are those of
 the paper's Table 5. It is cross-validated over the publisher's five patient-disjoint folds.

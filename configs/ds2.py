@@ -1,6 +1,6 @@
 """The PSO-weighted ensemble on DS2: Sartaj Bhuvaji's 3,264 images in four classes.
 
-    python scripts/train.py --config=configs/ds2.py[:quick,paper]
+    python scripts/train.py --config=configs/ds2.py[:quick,paper,search]
 
 Five CNNs are fine-tuned, and a particle swarm weights their probabilities. The members are those of
 the paper's Table 5. Both published folders are pooled, and 20% is held out.

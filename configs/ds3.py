@@ -1,6 +1,6 @@
 """The PSO-weighted ensemble on DS3: Masoud Nickparvar's 7,023 images in four classes.
 
-    python scripts/train.py --config=configs/ds3.py[:quick,paper]
+    python scripts/train.py --config=configs/ds3.py[:quick,paper,search]
 
 Five CNNs are fine-tuned, and a particle swarm weights their probabilities. The members are those of
 the paper's Table 5. A grouped 20% is held out; `:paper` tests on the published folder.

@@ -1,12 +1,11 @@
-"""Many SVM dual problems on one Gram matrix K. With β = yα, each is
+"""One SVM's dual problem, by SMO with second-order selection (Fan, Chen and Lin, 2005). With β = yα:
 
-    minimise ½ βᵀKβ − yᵀβ    subject to  Σβ = 0  and  0 ≤ yβ ≤ C.
+    minimise ½ βᵀKβ − yᵀβ    subject to  Σβ = 0  and  0 ≤ yβ ≤ C
 
-A row with y = 0 takes no part, so problems of any sizes share one shape. Each round picks a small
-set of rows that violate the optimality conditions, improves them by SMO with second-order selection
-(Fan, Chen and Lin, 2005), and then updates all problems' scores in one matrix product.
+A row with y = 0 takes no part, so problems of any sizes share a shape.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,14 +13,14 @@ import jax.numpy as jnp
 from jax import lax
 
 TOLERANCE = 0.02  # on the largest violation, in units of the margin
-MAX_ROUNDS = 2000
-BUCKETS = 64  # the working set has a row of each direction from each
-STEPS_IN_A_ROUND = 64
+STEPS_IN_A_ROUND, MAX_ROUNDS = 50, 20_000
+
+GramRow = Callable[[jax.Array], jax.Array]
 
 
 class Dual(NamedTuple):
     beta: jax.Array
-    gradient: jax.Array  # y − Kβ
+    gradient: jax.Array  # y − Kβ, less the bias found so far
     low: jax.Array
     high: jax.Array
 
@@ -32,61 +31,60 @@ class Dual(NamedTuple):
     def falling(self) -> jax.Array:
         return jnp.where(self.beta > self.low, self.gradient, jnp.inf)
 
-    def violation(self) -> jax.Array:
-        return self.rising().max(-1) - self.falling().min(-1)
+    def is_solved(self) -> jax.Array:
+        return self.rising().max() - self.falling().min() <= TOLERANCE
 
 
-def smo_step(dual: Dual, gram: jax.Array, diagonal: jax.Array) -> Dual:
-    """Move β from one row to another, by the amount that lowers the objective most."""
-    rising = dual.rising()
-    i = rising.argmax()
-    slopes = jnp.maximum(rising[i] - dual.falling(), 0)
-    curvatures = jnp.maximum(diagonal[i] + diagonal - 2 * gram[i], 1e-12)
-    j = (slopes * slopes / curvatures).argmax()
-    room_i, room_j = dual.high[i] - dual.beta[i], dual.beta[j] - dual.low[j]
-    amount = jnp.minimum(slopes[j] / curvatures[j], jnp.minimum(room_i, room_j))
-    rows = jnp.arange(len(diagonal))
-    beta = dual.beta + jnp.where(rows == i, amount, 0) - jnp.where(rows == j, amount, 0)
-    gradient = dual.gradient - amount * (gram[i] - gram[j])
-    return dual._replace(beta=jnp.clip(beta, dual.low, dual.high), gradient=gradient)
+def rough_argmax(values: jax.Array) -> jax.Array:
+    """The index of a nearly largest value, as one integer maximum with the index in the low bits.
 
-
-def improve(dual: Dual, gram: jax.Array) -> jax.Array:
-    """One problem's β after a round."""
-    rising, falling = (x.reshape(BUCKETS, -1) for x in (dual.rising(), dual.falling()))
-    first, second = rising.argmax(1), falling.argmin(1)
-    rows = (jnp.stack([first, second]) + jnp.arange(BUCKETS) * rising.shape[1]).ravel()
-    repeated = jnp.concatenate([jnp.zeros(BUCKETS, bool), first == second])
-    part = Dual(*(values[rows] for values in dual))
-    part = part._replace(
-        low=jnp.where(repeated, part.beta, part.low), high=jnp.where(repeated, part.beta, part.high)
-    )
-    small = gram[rows[:, None], rows]
-    diagonal = small.diagonal()
-    part = lax.fori_loop(0, STEPS_IN_A_ROUND, lambda _, part: smo_step(part, small, diagonal), part)
-    return dual.beta.at[jnp.where(repeated, len(dual.beta), rows)].set(part.beta, mode="drop")
-
-
-def solve(gram: jax.Array, signs: jax.Array, C: jax.Array) -> tuple[jax.Array, jax.Array]:
-    """Every row's decision value in each problem, and whether each problem converged.
-
-    `signs` is (problems, rows), and the number of rows is a multiple of `BUCKETS`.
+    XLA does not vectorise `argmax` on the CPU, and SMO needs only a good choice.
     """
+    index_bits = (1 << (len(values) - 1).bit_length()) - 1
+    bits = lax.bitcast_convert_type(values.astype(jnp.float32), jnp.int32)
+    ordered = jnp.where(bits < 0, bits ^ 0x7FFFFFFF, bits)
+    return ((ordered & ~index_bits) | jnp.arange(len(values), dtype=jnp.int32)).max() & index_bits
 
-    def unfinished(carry: tuple[Dual, jax.Array]) -> jax.Array:
-        return (carry[0].violation() > TOLERANCE).any() & (carry[1] < MAX_ROUNDS)
 
-    def run_round(carry: tuple[Dual, jax.Array]) -> tuple[Dual, jax.Array]:
-        dual, count = carry
-        # A solved problem stands still, so that the others' labels cannot reach it.
-        active = dual.violation()[:, None] > TOLERANCE
-        beta = jnp.where(active, jax.vmap(improve, (0, None))(dual, gram), dual.beta)
-        gradient = signs - jnp.matmul(beta, gram, precision="highest")
-        return dual._replace(beta=beta, gradient=gradient), count + 1
+def smo_step(dual: Dual, gram_row: GramRow, diagonal: jax.Array) -> Dual:
+    """Move β from one row to another, by the amount that lowers the objective most."""
+    beta, gradient, low, high = dual
+    i = rough_argmax(dual.rising())
+    row_i = gram_row(i)
+    curvatures = jnp.maximum(diagonal[i] + diagonal - 2 * row_i, 1e-12)
+    j = rough_argmax(jnp.square(jnp.maximum(gradient[i] - dual.falling(), 0)) / curvatures)
+    room = jnp.minimum(high[i] - beta[i], beta[j] - low[j])
+    amount = jnp.maximum(jnp.minimum((gradient[i] - gradient[j]) / curvatures[j], room), 0)
+    rows = jnp.arange(len(beta))
+    beta = beta + jnp.where(rows == i, amount, 0) - jnp.where(rows == j, amount, 0)
+    return Dual(beta, gradient - amount * (row_i - gram_row(j)), low, high)
+
+
+def solve(
+    gram_row: GramRow, diagonal: jax.Array, signs: jax.Array, C: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """β, the bias, and whether the solve converged."""
+
+    def unfinished(carry: tuple[Dual, jax.Array, jax.Array]) -> jax.Array:
+        return ~carry[0].is_solved() & (carry[2] < MAX_ROUNDS)
+
+    def run_round(carry: tuple[Dual, jax.Array, jax.Array]) -> tuple[Dual, jax.Array, jax.Array]:
+        dual, bias, count = carry
+        shift = dual.rising().max()  # near zero, `rough_argmax` is at its finest
+        dual = dual._replace(gradient=dual.gradient - shift)
+        dual = lax.fori_loop(
+            0, STEPS_IN_A_ROUND, lambda _, d: smo_step(d, gram_row, diagonal), dual
+        )
+        return dual, bias + shift, count + 1
 
     start = Dual(jnp.zeros_like(signs), signs, C * jnp.minimum(signs, 0), C * jnp.maximum(signs, 0))
-    dual, count = lax.while_loop(unfinished, run_round, (start, jnp.zeros((), int)))
+    dual, bias, _ = lax.while_loop(
+        unfinished, run_round, (start, jnp.zeros(()), jnp.zeros((), int))
+    )
     free = (dual.low < dual.beta) & (dual.beta < dual.high)
-    middle = (dual.rising().max(1) + dual.falling().min(1)) / 2  # infinite if a class is absent
-    bias = jnp.where(free.any(1), dual.gradient.mean(1, where=free), middle)
-    return signs - dual.gradient + bias[:, None], dual.violation() <= TOLERANCE, count
+    middle = (dual.rising().max() + dual.falling().min()) / 2  # infinite if a class is absent
+    return (
+        dual.beta,
+        bias + jnp.where(free.any(), dual.gradient.mean(where=free), middle),
+        dual.is_solved(),
+    )

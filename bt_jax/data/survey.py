@@ -1,7 +1,6 @@
 """One threaded pass over a data set's files: what each slice is, and its fingerprints."""
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,6 +12,7 @@ import pandas as pd
 from bt_jax import progress, store
 from bt_jax.data import crop, decoding, fingerprints, grouping
 from bt_jax.errors import UserError
+from bt_jax.host import usable_cores
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,10 +27,6 @@ class Survey(NamedTuple):
     heads: np.ndarray
     discs: np.ndarray
     icons: np.ndarray  # the raw pixels at 32×32
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def threaded(
@@ -108,7 +104,9 @@ def relatives(found: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
     def compute() -> np.ndarray:
         heads, discs, icons = found.heads[rows], found.discs[rows], found.icons[rows]
-        return np.stack([grouping.copy_families(heads, discs), grouping.figshare_matches(heads, icons)])
+        return np.stack(
+            [grouping.copy_families(heads, discs), grouping.figshare_matches(heads, icons)]
+        )
 
     table = store.file_digest(grouping.FIGSHARE_TABLE)
     families, matches = store.stored_array("relatives", [found.key, rows, table], compute)

@@ -1,6 +1,6 @@
 """A rough forecast of how long a run takes on a CPU."""
 
-from bt_jax.data.survey import usable_cores
+from bt_jax.host import usable_cores
 from bt_jax.experiments.members import Start
 from bt_jax.settings import Settings
 

@@ -16,13 +16,20 @@ from bt_jax.data.splits import Split, describe_splits, make_splits
 from bt_jax.errors import UserError
 from bt_jax.experiments import cost, results, run_folder
 from bt_jax.experiments.ensemble import ensemble, fine_tune
+from bt_jax.experiments.cvg_net import cvg_net
+from bt_jax.experiments.fusion import fusion_svm
 from bt_jax.experiments.members import Start, require_weights, resolve_members
 from bt_jax.experiments.stages import Job
 from bt_jax.inference.model import Model, save_model
 from bt_jax.settings import Settings, leaves
 from bt_jax.training import devices
 
-PIPELINES = {"ensemble": ensemble, "fine_tune": fine_tune}
+PIPELINES = {
+    "ensemble": ensemble,
+    "fine_tune": fine_tune,
+    "fusion_svm": fusion_svm,
+    "cvg_net": cvg_net,
+}
 
 
 def find_data(settings: Settings, starts: list[Start]) -> Listing:

@@ -31,6 +31,12 @@ class Job(NamedTuple):
     def dtype(self) -> str:
         return devices.compute_dtype(self.settings.train.precision)
 
+    @property
+    def units(self) -> np.ndarray:
+        """What no fold may divide: groups, or single images under the paper protocol."""
+        groups = self.dataset.groups
+        return groups if self.settings.protocol == "grouped" else np.arange(len(groups))
+
     def images(self, classifier: Classifier) -> np.ndarray:
         return pixels(self.dataset, self.settings.data.crop, classifier.input_size)
 
@@ -164,7 +170,11 @@ def outputs(job: Job, network: Network, rows: np.ndarray, with_hidden: bool = Fa
     classifier = network.classifier
 
     def fill(folder: Path) -> None:
-        inputs = embeddings(job, network.start, classifier) if network.is_frozen else job.images(classifier)
+        inputs = (
+            embeddings(job, network.start, classifier)
+            if network.is_frozen
+            else job.images(classifier)
+        )
         output = forward.predict(
             classifier, job.dtype, network.variables(), inputs, rows, with_hidden
         )

@@ -15,6 +15,7 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from bt_jax.host import is_concrete
 from bt_jax.errors import UserError
 
 PointFunction = Callable[[jax.Array], jax.Array]
@@ -127,11 +128,6 @@ def fly(
     return Minimum(
         swarm.leader(), best, jnp.where(jnp.arange(iterations) < count, history, best), count
     )
-
-
-def is_concrete(*values: object) -> bool:
-    """Whether the values can be looked at, which under `jit` and `vmap` they cannot."""
-    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
 
 
 def minimize(

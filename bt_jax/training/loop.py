@@ -93,7 +93,9 @@ def fit(
     def advance(state: step.TrainState, batch: np.ndarray) -> step.TrainState:
         if resident is not None:
             return compiled_step(recipe, state, rates, *resident, batch, key)
-        return compiled_step(recipe, state, rates, inputs[batch], labels[batch], np.arange(size), key)
+        return compiled_step(
+            recipe, state, rates, inputs[batch], labels[batch], np.arange(size), key
+        )
 
     def validate(variables: Variables) -> tuple[float, float]:
         if validation is None:

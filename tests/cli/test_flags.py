@@ -23,7 +23,11 @@ def test_overrides_as_people_type_them():
         "--config.split.test_fold=2",
     )
     assert (found.members, found.head.units) == (("vgg16", "ResNet18"), (64, 32))
-    assert (found.train.weight_decay, found.data.skip_unreadable, found.split.test_fold) == (1, True, "2")
+    assert (found.train.weight_decay, found.data.skip_unreadable, found.split.test_fold) == (
+        1,
+        True,
+        "2",
+    )
     assert settings(config="configs/ds3.py:paper,quick") == settings(config="ds3:quick,paper")
 
 

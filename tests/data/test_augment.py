@@ -26,8 +26,12 @@ def test_flips_and_probability():
 
 def test_rotation_is_scipys_within_the_stated_degrees():
     angles = np.arange(-25, 25, 0.1)
-    turns = np.stack([ndimage.rotate(IMAGE, a, reshape=False, order=1, mode="nearest") for a in angles])
-    errors = np.stack([np.abs(turns - x).mean((1, 2)) for x in changed(rotation=20.0, fill="nearest")])
+    turns = np.stack(
+        [ndimage.rotate(IMAGE, a, reshape=False, order=1, mode="nearest") for a in angles]
+    )
+    errors = np.stack(
+        [np.abs(turns - x).mean((1, 2)) for x in changed(rotation=20.0, fill="nearest")]
+    )
     assert errors.min(1).max() < 0.5
     assert 15 < np.abs(angles[errors.argmin(1)]).max() <= 20.05
 

@@ -23,5 +23,8 @@ def test_a_blank_slice_is_kept_whole(method, value):
 @needs_real_data
 def test_the_default_crop_keeps_what_the_papers_rule_drops():
     image = cv2.imread(REAL / "ds3_sample/Testing/meningioma/Te-me_0021.jpg", 0)
-    kept = {m: crop.crop_box(image, m).cut(image > 60).sum() / (image > 60).sum() for m in ("head", "paper")}
+    kept = {
+        m: crop.crop_box(image, m).cut(image > 60).sum() / (image > 60).sum()
+        for m in ("head", "paper")
+    }
     assert kept["paper"] < 0.8 and kept["head"] > 0.99

@@ -135,7 +135,10 @@ def png_header(side):
         (lambda: png_header(60000), "limit"),
         (lambda: dicom(WIDE, NumberOfFrames=5000), "5,000 frames, past the limit"),
         (lambda: dicom(WIDE)[:-999], "cannot be decoded"),
-        (lambda: (good := FORMS["nifti"]())[:42] + struct.pack("<3h", *[2000] * 3) + good[48:], "voxels"),
+        (
+            lambda: (good := FORMS["nifti"]())[:42] + struct.pack("<3h", *[2000] * 3) + good[48:],
+            "voxels",
+        ),
     ],
 )
 def test_bad_files_name_their_cause(content, cause):

@@ -37,7 +37,9 @@ def test_copies_join_their_originals_and_nothing_else(tmp_path):
 def test_head_correlation_equals_trying_all_eight_orientations():
     first, second = np.random.default_rng(0).normal(size=(2, 6, 24, 24)) * 50
     turns = [np.rot90(x, k, (1, 2)) for x in (first, first[:, ::-1]) for k in range(4)]
-    expected = np.max([np.corrcoef(x.reshape(6, -1), second.reshape(6, -1))[:6, 6:] for x in turns], 0)
+    expected = np.max(
+        [np.corrcoef(x.reshape(6, -1), second.reshape(6, -1))[:6, 6:] for x in turns], 0
+    )
     prints = (np.stack([fingerprints.low_frequencies(x, 24) for x in xs]) for xs in (first, second))
     np.testing.assert_allclose(fingerprints.head_correlations(*prints), expected, atol=2e-3)
 

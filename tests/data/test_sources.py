@@ -43,7 +43,9 @@ def test_folder_layouts(tmp_path, layout, zipped):
 @pytest.mark.parametrize("pattern", ["{label}/{patient}/{n}.png", "{patient}/{label}/{n}.png"])
 def test_patient_folders_become_groups(tmp_path, pattern):
     cases = [("glioma", "p1"), ("glioma", "p2"), ("notumor", "p3"), ("notumor", "p4")]
-    put_images(tmp_path, [pattern.format(label=c, patient=p, n=n) for c, p in cases for n in (1, 2)])
+    put_images(
+        tmp_path, [pattern.format(label=c, patient=p, n=n) for c, p in cases for n in (1, 2)]
+    )
     dataset = read(tmp_path)
     assert dataset.groups.tolist() == [0, 0, 1, 1, 2, 2, 3, 3]
     assert dataset.classes == ("glioma", "notumor")
@@ -54,7 +56,9 @@ def test_all_unusable_files_are_listed_unless_skipped(tmp_path):
     (tmp_path / "a/empty.jpg").touch()
     (tmp_path / "b/gone.jpg").symlink_to("nowhere")
     (tmp_path / "b/loop").symlink_to(tmp_path)
-    causes = r"(?s)3 files.*empty.jpg: an empty.*gone.jpg: no such.*stray.png: in no class.*skip_unr"
+    causes = (
+        r"(?s)3 files.*empty.jpg: an empty.*gone.jpg: no such.*stray.png: in no class.*skip_unr"
+    )
     with pytest.raises(UserError, match=causes):
         read(tmp_path)
     dataset = read(tmp_path, skip_unreadable=True)
@@ -98,7 +102,9 @@ def test_figshare_is_downloaded_checked_and_read(tmp_path, web, monkeypatch):
     write_matlab(folder / "2", {"cvind": np.arange(1.0, 12) % 5 + 1})
     sums = [hashlib.md5((folder / name).read_bytes()).hexdigest() for name in "12"]
     monkeypatch.setattr(public, "FIGSHARE", url)
-    monkeypatch.setattr(public, "FIGSHARE_FILES", {"a.zip": (1, sums[0]), "cvind.mat": (2, sums[0])})
+    monkeypatch.setattr(
+        public, "FIGSHARE_FILES", {"a.zip": (1, sums[0]), "cvind.mat": (2, sums[0])}
+    )
     with pytest.raises(UserError, match="MD5"):
         public.fetch_public("ds1")
     public.FIGSHARE_FILES["cvind.mat"] = 2, sums[1]

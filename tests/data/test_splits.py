@@ -55,7 +55,9 @@ def test_a_tables_test_rows_stay_and_their_relatives_are_counted():
     data = dataset([0, 0, 0, *range(1, 9)], [0, 0, 0, *[0, 1] * 4], split=split)
     splits = make_splits(data, SplitSettings(), True, 0)
     assert splits[0].test.tolist() == [0] and splits[0].left_out.tolist() == [1, 2]
-    assert "1 test rows are kept, and 2 relatives" in describe_splits(data, splits, SplitSettings())[0]
+    assert (
+        "1 test rows are kept, and 2 relatives" in describe_splits(data, splits, SplitSettings())[0]
+    )
     assert not len(make_splits(data, SplitSettings(), False, 0)[0].left_out)
 
 
@@ -67,8 +69,12 @@ def test_parts_get_their_share_of_every_class():
 
 def test_a_groups_size_does_not_decide_its_part():
     groups = np.repeat(np.arange(130), [40] * 30 + [1] * 100)
-    in_test = np.mean([assign_groups(0 * groups, groups, [0.2, 0.8], s) == 0 for s in range(300)], 0)
-    np.testing.assert_allclose([in_test[groups < 30].mean(), in_test[groups >= 30].mean()], 0.2, atol=0.01)
+    in_test = np.mean(
+        [assign_groups(0 * groups, groups, [0.2, 0.8], s) == 0 for s in range(300)], 0
+    )
+    np.testing.assert_allclose(
+        [in_test[groups < 30].mean(), in_test[groups >= 30].mean()], 0.2, atol=0.01
+    )
 
 
 def test_three_groups_in_each_class_are_enough():

@@ -7,8 +7,14 @@ from bt_jax.data.tables import list_table, write_csv
 from bt_jax.errors import UserError
 from tests.helpers import put_images
 
-CLEAN = "path,label,patient,fold\nscans/a 1.png,glioma,007,1\nscans/é.png,Ödem,7,2\nscans/c.png,NA,,2\n"
-EXPECTED = [("scans/a 1.png", "glioma", "007", "1"), ("scans/é.png", "Ödem", "7", "2"), ("scans/c.png", "NA", "", "2")]
+CLEAN = (
+    "path,label,patient,fold\nscans/a 1.png,glioma,007,1\nscans/é.png,Ödem,7,2\nscans/c.png,NA,,2\n"
+)
+EXPECTED = [
+    ("scans/a 1.png", "glioma", "007", "1"),
+    ("scans/é.png", "Ödem", "7", "2"),
+    ("scans/c.png", "NA", "", "2"),
+]
 FORMS = {
     "clean": CLEAN.encode(),
     "bom and crlf": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
@@ -66,5 +72,11 @@ def test_a_faulty_table_names_the_cause(tmp_path, text, cause):
 def test_written_text_is_never_a_formula_and_reads_back(tmp_path):
     labels = ["=1+1", "@x", "-1", "'=y", "+ve"]
     write_csv(tmp_path / "t.csv", pd.DataFrame({"path": list("abcde"), "label": labels}))
-    assert pd.read_csv(tmp_path / "t.csv")["label"].tolist() == ["'=1+1", "'@x", "-1", "''=y", "'+ve"]
+    assert pd.read_csv(tmp_path / "t.csv")["label"].tolist() == [
+        "'=1+1",
+        "'@x",
+        "-1",
+        "''=y",
+        "'+ve",
+    ]
     assert [entry.label for entry in list_table(tmp_path / "t.csv").entries] == labels

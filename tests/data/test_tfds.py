@@ -17,9 +17,14 @@ class ColourScans(tfds.core.GeneratorBasedBuilder):
     VERSION = tfds.core.Version("1.0.0")
 
     def _info(self):
-        features = {"scan": tfds.features.Image(), "kind": tfds.features.ClassLabel(names=["z", "a"])}
+        features = {
+            "scan": tfds.features.Image(),
+            "kind": tfds.features.ClassLabel(names=["z", "a"]),
+        }
         features = tfds.features.FeaturesDict(features)
-        return tfds.core.DatasetInfo(builder=self, features=features, supervised_keys=("scan", "kind"))
+        return tfds.core.DatasetInfo(
+            builder=self, features=features, supervised_keys=("scan", "kind")
+        )
 
     def _split_generators(self, dl_manager):
         return {"train": self._generate_examples()}

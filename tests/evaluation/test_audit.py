@@ -25,10 +25,16 @@ def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
     audit.main([str(data), f"--out={out}", f"--against={tmp_path / 'other'}"])
     assert "8 of 8 test images have a copy" in capsys.readouterr().out
     images = pd.read_csv(out / "images.csv", index_col="path").fillna("")
-    assert images["flags"].value_counts().to_dict() == {"": 22, "copy under another label": 3, "blank": 1}
+    assert images["flags"].value_counts().to_dict() == {
+        "": 22,
+        "copy under another label": 3,
+        "blank": 1,
+    }
     assert images.query("copy_in_other == 'x/copy.jpg'").index.tolist() == ["Training/<b>/1.png"]
     given, grouped = pd.read_csv(out / "tables/splits.csv").to_dict("records")
-    assert given["Nearest neighbour on pixels, %"] >= 87.5 and grouped["With a copy in training"] == 0
+    assert (
+        given["Nearest neighbour on pixels, %"] >= 87.5 and grouped["With a copy in training"] == 0
+    )
     page = (out / "report.html").read_text()
     assert "broken.jpg" in page and "&lt;b&gt;" in page and "<b>" not in page
 

@@ -51,14 +51,18 @@ def test_calibration_error_by_hand():
 def test_an_absent_class_is_undefined():
     probabilities, labels = predictions(0)
     found = metrics.summarize(probabilities, labels % 3, np.arange(300), tuple("abcd"))
-    assert [found["per_class"]["d"][m] for m in ("precision", "sensitivity", "f1", "auc")] == [None] * 4
+    assert [found["per_class"]["d"][m] for m in ("precision", "sensitivity", "f1", "auc")] == [
+        None
+    ] * 4
     assert found["f1"] == pytest.approx(np.mean([found["per_class"][c]["f1"] for c in "abc"]))
 
 
 def test_a_class_that_is_never_called_still_lowers_the_mean_precision():
     probabilities = np.array([[0.9, 0.1]] * 4)
     found = metrics.summarize(probabilities, np.array([0, 0, 0, 1]), np.arange(4), ("a", "b"))
-    assert found["precision"] == oracle.precision_score([0, 0, 0, 1], [0] * 4, average="macro", zero_division=0)
+    assert found["precision"] == oracle.precision_score(
+        [0, 0, 0, 1], [0] * 4, average="macro", zero_division=0
+    )
 
 
 def test_repeated_slices_do_not_narrow_the_interval():
@@ -79,7 +83,9 @@ def test_comparisons_are_paired():
 
 def test_patients_get_their_mean_probabilities():
     probabilities = np.array([[1, 0], [0.5, 0.5], [0.2, 0.8]])
-    means, labels, _ = metrics.per_patient(probabilities, np.array([0, 0, 1]), np.zeros(3, int), list("xxy"))
+    means, labels, _ = metrics.per_patient(
+        probabilities, np.array([0, 0, 1]), np.zeros(3, int), list("xxy")
+    )
     assert means.tolist() == [[0.75, 0.25], [0.2, 0.8]] and labels.tolist() == [0, 1]
 
 
@@ -87,7 +93,9 @@ def test_calibration_recovers_the_temperature_and_covers():
     fit = calibrate(*predictions(0, rows=4000, temperature=0.4), np.arange(4000), 0.9)
     assert fit.temperature == pytest.approx(2.5, rel=0.06)
     probabilities, labels = predictions(1, rows=4000, temperature=0.4)
-    assert fit.sets(fit.apply(probabilities))[np.arange(4000), labels].mean() == pytest.approx(0.9, abs=0.02)
+    assert fit.sets(fit.apply(probabilities))[np.arange(4000), labels].mean() == pytest.approx(
+        0.9, abs=0.02
+    )
 
 
 def test_too_few_groups_promise_nothing():

@@ -18,7 +18,9 @@ from tests.helpers import TINY, command, label_table, script, tiny_settings
 
 
 def files(folder):
-    return {str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()}
+    return {
+        str(p.relative_to(folder)): p.read_bytes() for p in folder.rglob("[!.]*") if p.is_file()
+    }
 
 
 @pytest.fixture(scope="module")
@@ -33,18 +35,32 @@ def test_the_run_folder(finished):
     assert list(split) == ["path", "label", "group", "part"] and len(split) == 128
     assert split.groupby("group")["part"].nunique().max() == 1
     assert predictions["path"].tolist() == split.query("part == 'test'")["path"].tolist()
-    assert list(predictions) == ["path", "label", "prediction", *(f"p_{c}" for c in metrics["classes"])]
+    assert list(predictions) == [
+        "path",
+        "label",
+        "prediction",
+        *(f"p_{c}" for c in metrics["classes"]),
+    ]
     test = json.loads((folder / "metrics.json").read_text())["test"]
     assert test["accuracy"] == (predictions["label"] == predictions["prediction"]).mean() > 0.4
     assert test["accuracy_interval"][0] <= test["accuracy"] <= test["accuracy_interval"][1]
-    names = ["PSO ensemble", "Best single member", "Plain average", "Greedy selection", "tiny", "wider"]
+    names = [
+        "PSO ensemble",
+        "Best single member",
+        "Plain average",
+        "Greedy selection",
+        "tiny",
+        "wider",
+    ]
     assert [method["name"] for method in metrics["methods"]] == names
     page = (folder / "report.html").read_text()
     assert "random weights" in page and not re.search(r'(src|href)="(?!data:)', page)
 
 
 @pytest.mark.parametrize("inner_folds", [0, 2])
-def test_test_labels_change_nothing_that_is_trained_or_fitted(phantoms, tmp_path, monkeypatch, inner_folds):
+def test_test_labels_change_nothing_that_is_trained_or_fitted(
+    phantoms, tmp_path, monkeypatch, inner_folds
+):
     table = label_table(phantoms)
     is_test = table["path"].str.contains(r"-[012]-\w+\.").to_numpy()
     table["split"], results = np.where(is_test, "test", "train"), []
@@ -55,7 +71,9 @@ def test_test_labels_change_nothing_that_is_trained_or_fitted(phantoms, tmp_path
         (fold,) = run(settings, tmp_path / name)["folds"]
         model = {k: v for k, v in files(tmp_path / name / "model").items() if "safetensors" in k}
         predictions = pd.read_csv(tmp_path / name / "predictions.csv").drop(columns="label")
-        results.append((fold["test"], model, predictions.to_dict(), fold["swarm"], fold["calibration"]))
+        results.append(
+            (fold["test"], model, predictions.to_dict(), fold["swarm"], fold["calibration"])
+        )
         table.loc[is_test, "label"] = np.random.default_rng(0).permutation(table["label"][is_test])
     assert results[0][0] != results[1][0] and results[0][1:] == results[1][1:]
 
@@ -83,13 +101,20 @@ def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, monkey
     assert metrics["folds"][0]["swarm"]["iterations"] == 7
 
 
-def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(phantoms, tmp_path, empty_cache, monkeypatch):
+def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(
+    phantoms, tmp_path, empty_cache, monkeypatch
+):
 
     monkeypatch.setattr(Start, "key", lambda start: start.name)  # as for published weights
     seen, embed_batch = [], forward.embed_batch
-    monkeypatch.setattr(forward, "embed_batch", lambda *a: seen.append(len(a[-1])) or embed_batch(*a))
+    monkeypatch.setattr(
+        forward, "embed_batch", lambda *a: seen.append(len(a[-1])) or embed_batch(*a)
+    )
     for seed in (0, 1):
-        run(tiny_settings(phantoms, seed=seed, members=("tiny",), train__epochs=0), tmp_path / str(seed))
+        run(
+            tiny_settings(phantoms, seed=seed, members=("tiny",), train__epochs=0),
+            tmp_path / str(seed),
+        )
     assert sum(seen) == 128
 
 
@@ -100,7 +125,11 @@ def test_all_missing_weights_are_named_before_any_work(phantoms, tmp_path, empty
 
 
 def test_a_killed_run_resumes_to_the_unbroken_result(finished, phantoms, tmp_path, empty_cache):
-    arguments = f"--config={TINY}", f"--config.data.path={phantoms}", f"--workdir={tmp_path / 'run'}"
+    arguments = (
+        f"--config={TINY}",
+        f"--config.data.path={phantoms}",
+        f"--workdir={tmp_path / 'run'}",
+    )
     process = subprocess.Popen(command("train", *arguments, "--config.train.checkpoint_seconds=0"))
     # Past step 12 only the second stage is left, and the next checkpoint is being written.
     while not list(empty_cache.glob("networks/*.partial/checkpoints/1[3-9]*tmp*")):

@@ -30,7 +30,10 @@ def checkpoint(tmp_path):
     [
         (lambda tensors: tensors.pop("bn2.running_var"), "1 tensors missing, such as bn2.variance"),
         (lambda tensors: tensors.update(extra=np.zeros(1)), "1 tensors unused, such as extra"),
-        (lambda tensors: tensors.update({"bn1.bias": np.zeros(3)}), "wrong shape, such as bn1.bias"),
+        (
+            lambda tensors: tensors.update({"bn1.bias": np.zeros(3)}),
+            "wrong shape, such as bn1.bias",
+        ),
     ],
 )
 def test_a_checkpoint_must_fit_exactly(checkpoint, change, fault):
@@ -55,7 +58,10 @@ def test_weights_that_cannot_be_had_are_an_error():
 
 def test_a_hub_download_is_checked(checkpoint, tmp_path, empty_cache, monkeypatch):
     blob = tmp_path / hashlib.sha256(checkpoint.read_bytes()).hexdigest()
-    link, spec = tmp_path / "model.safetensors", dataclasses.replace(SPEC, weights=models.HubWeights("a/b"))
+    link, spec = (
+        tmp_path / "model.safetensors",
+        dataclasses.replace(SPEC, weights=models.HubWeights("a/b")),
+    )
     link.symlink_to(blob)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: link)
     blob.write_bytes(checkpoint.read_bytes()[:-4] + b"oops")
@@ -78,7 +84,9 @@ source = models.UrlWeights("{url}/w.safetensors", "sha256:{checksum}")
 models.BACKBONES["mine"] = dataclasses.replace(models.BACKBONES["small_cnn"], weights=source)
 print(models.load_backbone("mine").trunk["params"]["bn1"]["scale"].sum())
 """
-    started = [subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(3)]
+    started = [
+        subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE) for _ in range(3)
+    ]
     outputs = {process.communicate()[0] for process in started}
     assert len(outputs) == 1 and float(outputs.pop()) != 16
     assert requests == ["/w.safetensors"]

@@ -25,7 +25,10 @@ STAGE = loop.Stage(RECIPE, 4, 4, 8, 1e-2, 0.1, 0.0, False, 0, 0)
 
 def fit(folder, recipe=RECIPE, validation_labels=LABELS[30:], **changes):
     stage = dataclasses.replace(STAGE, recipe=recipe, **changes)
-    examples = loop.Examples(np.arange(30), LABELS[:30]), loop.Examples(np.arange(30, 40), validation_labels)
+    examples = (
+        loop.Examples(np.arange(30), LABELS[:30]),
+        loop.Examples(np.arange(30, 40), validation_labels),
+    )
     return loop.fit(stage, START, IMAGES, *examples, folder / "checkpoints", np.inf)
 
 
@@ -46,7 +49,9 @@ def test_frozen_layers_stay_bit_identical_under_weight_decay(tmp_path, everythin
     frozen = None if everything else CLASSIFIER.leading_layers(1)
     trained = fit(tmp_path, dataclasses.replace(RECIPE, frozen=frozen))
     free = {("params", "second"), ("params", "second_norm"), ("batch_stats", "second_norm")}
-    assert changed_layers(trained.variables) == {("params", "output")} | (set() if everything else free)
+    assert changed_layers(trained.variables) == {("params", "output")} | (
+        set() if everything else free
+    )
 
 
 def test_updates_equal_optax_adamw():
@@ -71,7 +76,9 @@ def test_early_stopping_keeps_the_best_weights(tmp_path):
     noisy = np.where(np.arange(10) < 2, 1 - LABELS[30:], LABELS[30:])
     trained = fit(tmp_path, validation_labels=noisy, epochs=60, patience=3)
     assert len(trained.history) == trained.kept_epoch + 3 < 60
-    logits = forward.predict(CLASSIFIER, "float32", trained.variables, IMAGES, np.arange(30, 40)).logits
+    logits = forward.predict(
+        CLASSIFIER, "float32", trained.variables, IMAGES, np.arange(30, 40)
+    ).logits
     loss = optax.softmax_cross_entropy_with_integer_labels(logits, noisy).mean()
     assert float(loss) == pytest.approx(trained.history[:, 2].min(), abs=1e-6)
 

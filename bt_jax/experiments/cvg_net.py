@@ -1,0 +1,115 @@
+"""CVG-Net: trained networks' hidden layers, joined, for classical models with and without SMOTE."""
+
+import itertools
+import time
+from pathlib import Path
+
+import jax
+import numpy as np
+
+from bt_jax import progress, store
+from bt_jax.data.splits import Split
+from bt_jax.errors import UserError
+from bt_jax.experiments import stages
+from bt_jax.experiments.ensemble import train_candidate
+from bt_jax.experiments.members import Start
+from bt_jax.experiments.outcome import Outcome, Scores
+from bt_jax.experiments.stages import Job
+from bt_jax.inference.combiners import Neighbours, joined, softened
+from bt_jax.pso.features import make_folds
+
+MODELS = "KNN", "Logistic regression", "Random forest"
+NEIGHBOURS = 5
+
+
+def balanced(features: np.ndarray, labels: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    from imblearn.over_sampling import SMOTE
+
+    if (fewest := int(np.unique(labels, return_counts=True)[1].min())) < 2:
+        raise UserError("SMOTE needs at least two training images of every class.")
+    return SMOTE(k_neighbors=min(NEIGHBOURS, fewest - 1), random_state=seed).fit_resample(
+        features, labels
+    )
+
+
+def training_rows(features: np.ndarray, labels: np.ndarray, smote: bool, seed: int) -> Neighbours:
+    """Standardised and perhaps balanced rows, which are all that a KNN is."""
+    mean, scale = features.mean(0), features.std(0) + 1e-3 * features.std()  # some units are dead
+    rows = ((features - mean) / scale).astype(np.float32)
+    rows, labels = balanced(rows, labels, seed) if smote else (rows, labels)
+    return Neighbours(mean, scale, rows, labels, np.array(min(NEIGHBOURS, len(rows))))
+
+
+def fit_and_predict(
+    name: str, smote: bool, features: np.ndarray, labels: np.ndarray, queries: np.ndarray, seed: int
+) -> tuple[np.ndarray, float]:
+    """Probabilities for the queries, and the seconds that fitting and predicting took."""
+    from sklearn.ensemble import RandomForestClassifier
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.neighbors import KNeighborsClassifier
+
+    def fill(folder: Path) -> None:
+        began, train = time.perf_counter(), training_rows(features, labels, smote, seed)
+        model = (
+            KNeighborsClassifier(int(train.count), algorithm="brute"),
+            LogisticRegression(max_iter=2000),
+            RandomForestClassifier(random_state=seed, n_jobs=-1),
+        )[MODELS.index(name)].fit(train.rows.astype(float), train.labels)
+        probabilities = softened(model.predict_proba((queries - train.mean) / train.scale))
+        np.savez(folder / "result.npz", probabilities, time.perf_counter() - began)
+
+    folder = store.stored("classical", [name, smote, features, labels, queries, seed], fill)
+    probabilities, seconds = np.load(folder / "result.npz").values()
+    return probabilities, float(seconds)
+
+
+def fold_accuracies(
+    job: Job, split: Split, features: np.ndarray, name: str, smote: bool
+) -> list[float]:
+    settings, labels, always = job.settings, job.dataset.labels, split.train
+    if settings.protocol == "paper":
+        # The paper folds all rows, though its networks saw most, and balances them beforehand.
+        features, labels = (
+            balanced(features, labels, settings.seed) if smote else (features, labels)
+        )
+        rows = units = np.arange(len(labels))
+        always, smote = always[:0], False
+    else:
+        rows, units = split.test, job.units[split.test]
+    count = min(settings.fusion.folds, len(set(units)))
+    folds, accuracies = make_folds(labels[rows], units, count, jax.random.key(settings.seed)), []
+    for fold in progress.bar(f"{name}: folds", np.unique(folds), leave=False):
+        train, test = np.concatenate([always, rows[folds != fold]]), rows[folds == fold]
+        scores, _ = fit_and_predict(
+            name, smote, features[train], labels[train], features[test], settings.seed
+        )
+        accuracies.append(float(np.mean(scores.argmax(1) == labels[test])))
+    return accuracies
+
+
+def cvg_net(job: Job, starts: list[Start], split: Split) -> Outcome:
+    candidates = [train_candidate(job, start, split) for start in starts]
+    networks, everything = [c.network for c in candidates], np.arange(len(job.dataset.rows))
+    features = joined(
+        [stages.outputs(job, network, everything, with_hidden=True) for network in networks]
+    )
+    train, labels, seed = features[split.train], job.dataset.labels[split.train], job.settings.seed
+    queries, methods, table = features[np.concatenate([split.validation, split.test])], {}, []
+    for name, smote in itertools.product(MODELS, (True, False)):
+        title = name + " with SMOTE" * smote
+        progress.say(f"Fitting {title}")
+        probabilities, seconds = fit_and_predict(name, smote, train, labels, queries, seed)
+        methods[title] = Scores(*np.split(probabilities, [len(split.validation)]))
+        accuracies = 100 * np.array(fold_accuracies(job, split, features, name, smote))
+        table.append(
+            {
+                "Method": title,
+                f"{len(accuracies)}-fold accuracy, %": f"{accuracies.mean():.1f} ± {accuracies.std(ddof=1):.1f}",
+                "Fit and predict, s": f"{seconds:.2f}",
+            }
+        )
+    methods |= {candidate.facts["name"]: candidate.scores for candidate in candidates}
+    details = {"members": [c.facts for c in candidates], "tables": {"cross_validation": table}}
+    return Outcome(
+        methods, split.validation, networks, training_rows(train, labels, True, seed), details
+    )
