@@ -33,7 +33,11 @@ def digest(*values: Any) -> str:
         array = np.ascontiguousarray(value)
         if array.dtype.hasobject:
             raise TypeError(f"cannot hash a {type(value).__name__}")
-        return [str(array.dtype), array.shape, hashlib.sha256(array.view(np.uint8)).hexdigest()]
+        return [
+            str(array.dtype),
+            array.shape,
+            hashlib.sha256(array.view(np.uint8).data).hexdigest(),
+        ]
 
     text = json.dumps(values, sort_keys=True, default=plain)
     return hashlib.sha256(text.encode()).hexdigest()[:20]

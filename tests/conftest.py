@@ -49,3 +49,15 @@ def web(tmp_path):
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield folder, f"http://127.0.0.1:{server.server_port}", requests
         server.shutdown()
+
+
+@pytest.fixture(scope="session")
+def trained(phantoms, tmp_path_factory):
+    """A finished run of the tiny config, whose class names need escaping everywhere."""
+    from bt_jax.experiments.run import run
+    from tests.helpers import ODD_NAMES, label_table, tiny_settings
+
+    folder = tmp_path_factory.mktemp("trained")
+    label_table(phantoms).replace({"label": ODD_NAMES}).to_csv(folder / "labels.csv", index=False)
+    run(tiny_settings(folder / "labels.csv"), folder / "run")
+    return folder / "run"

@@ -17,9 +17,9 @@ import numpy as np
 from jax import lax
 from jax.typing import ArrayLike
 
-from bt_jax.host import is_concrete, usable_cores
 from bt_jax.classical import dual
 from bt_jax.errors import UserError
+from bt_jax.host import is_concrete, usable_cores
 
 MAX_ROWS = 30_000  # the Gram matrix then takes 3.6 GB
 GRAM_BLOCKS = 4

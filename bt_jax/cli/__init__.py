@@ -9,6 +9,10 @@ from bt_jax.errors import UserError, suggest
 COMMANDS = {
     "train": "train and score a config",
     "audit": "check a data set for copies, leaks and shortcuts",
+    "predict": "classify images and volumes with a trained model",
+    "evaluate": "score a trained model on outside data",
+    "report": "compare runs",
+    "serve": "run the web app",
     "convert_weights": "put ImageNet weights in the cache, for offline use",
     "fingerprint": "compute the table that links images to DS1's patients",
 }

@@ -98,8 +98,23 @@ def import_config(name: str) -> ModuleType:
     return module
 
 
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--model", type=Path, required=True, metavar="RUN/model")
+    parser.add_argument(
+        "--backbones",
+        metavar="CONFIG",
+        help="the config file that defines its backbones, if they are your own",
+    )
+
+
+def load_predictor(options: argparse.Namespace) -> Any:
+    if options.backbones:
+        import_config(options.backbones)
+    return bt_jax.Predictor.load(options.model)
+
+
 def load_settings(config_flag: str, overrides: dict[str, Any]) -> Settings:
-    name, variant = (re.split(r":(?=[\w,]*$)", config_flag) + [""])[:2]
+    name, variant = [*re.split(r":(?=[\w,]*$)", config_flag), ""][:2]
     try:
         config = import_config(name).get_config(variant)
         config.update_from_flattened_dict(overrides)

@@ -86,9 +86,13 @@ def network_input(image: np.ndarray, method: str, size: int) -> np.ndarray:
     return resize(crop_box(image, method).cut(image), size)
 
 
+def is_blank(image: np.ndarray) -> bool:
+    return bool(np.count_nonzero(image != image[0, 0]) < image.size / 200)
+
+
 def flaw(image: np.ndarray, thumbnail: np.ndarray, tumor_mask: np.ndarray | None) -> str:
     """Why a slice or its crop deserves a look, or ""."""
-    if np.count_nonzero(thumbnail != thumbnail[0, 0]) < thumbnail.size / 200:
+    if is_blank(thumbnail):
         return "blank"
     head, paper = locate_head(thumbnail), crop_box(image, "paper")
     if tumor_mask is not None and crop_box(image, "head").cut(tumor_mask).sum() < tumor_mask.sum():

@@ -64,14 +64,19 @@ def list_problems(unreadable: dict[str, str]) -> str:
     return "".join(f"\n  {path}: {cause}" for path, cause in unreadable.items())
 
 
-def build_dataset(listing: Listing, skip_unreadable: bool, link_figshare: bool = True) -> Dataset:
+def build_dataset(
+    listing: Listing,
+    skip_unreadable: bool,
+    link_figshare: bool = True,
+    skip_flag: str = "--config.data.skip_unreadable=True",
+) -> Dataset:
     rows, found, unreadable = readable_rows(listing.entries)
     if rows.empty:
         raise UserError(f"None of the files can be used:{list_problems(unreadable)}")
     if unreadable and not skip_unreadable:
         raise UserError(
             f"{len(unreadable)} files cannot be used:{list_problems(unreadable)}\n"
-            "Mend or remove them, or pass --config.data.skip_unreadable=True."
+            f"Mend or remove them, or pass {skip_flag}."
         )
     slices = rows["slice"].to_numpy()
     rows["label"] = class_names(rows["label"].tolist())

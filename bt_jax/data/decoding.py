@@ -66,7 +66,10 @@ def read_picture(content: bytes) -> Scan:
         if count == 1 and picture.mode.startswith("RGB") and ";16" in str(picture.tile):
             # Pillow would keep only the high byte of 16-bit colour.
             flags = cv2.IMREAD_ANYDEPTH | cv2.IMREAD_GRAYSCALE
-            return Scan(np.stack([cv2.imdecode(np.frombuffer(content, np.uint8), flags)]), kind)
+            image = cv2.imdecode(np.frombuffer(content, np.uint8), flags)
+            if image is None:
+                raise UserError("a damaged 16-bit image")
+            return Scan(image[None], kind)
         picture.draft("L", None)  # a JPEG's colour planes need not be decoded
         frames = []
         for index in range(count):
@@ -94,10 +97,9 @@ def read_dicom(content: bytes) -> Scan:
     return Scan(
         -frames if colours == "MONOCHROME1" else frames,
         f"DICOM {colours}",
-        *(
-            str(file.get(tag) or "")
-            for tag in ("PatientID", "StudyInstanceUID", "SeriesInstanceUID")
-        ),
+        patient=str(file.get("PatientID") or ""),
+        study=str(file.get("StudyInstanceUID") or ""),
+        series=str(file.get("SeriesInstanceUID") or ""),
         position=int(file.get("InstanceNumber") or 0),
     )
 

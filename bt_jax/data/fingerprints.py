@@ -80,8 +80,8 @@ def head_correlations(first: jax.Array, second: jax.Array) -> jax.Array:
         )
         return even + jnp.maximum(abs(across + down) + both, abs(across - down) - both)
 
-    lengths = (jnp.sqrt(jnp.maximum(jnp.square(x).sum((1, 2)), 1)) for x in (first, second))
-    return jnp.maximum(best_flip(first), best_flip(first.mT)) / jnp.outer(*lengths)
+    rows, columns = (jnp.sqrt(jnp.maximum(jnp.square(x).sum((1, 2)), 1)) for x in (first, second))
+    return jnp.maximum(best_flip(first), best_flip(first.mT)) / jnp.outer(rows, columns)
 
 
 def blocks(array: np.ndarray) -> list[tuple[int, np.ndarray]]:

@@ -1,6 +1,6 @@
 """Data sets whose folder names give the classes."""
 
-import os
+import itertools
 from collections import defaultdict
 from pathlib import Path
 
@@ -26,7 +26,8 @@ def list_folder(root: Path) -> Listing:
     nested = [tuple(path.split("/")[:-1]) for path in paths]
     named = {f: tuple(name for name in f if bare(name) not in PARTS) for f in set(nested)}
     # Archives wrap everything in folders of their own. The last shared one may be a lone class.
-    shared = len(os.path.commonprefix([f[:-1] for f in named.values() if f]))
+    levels = zip(*(f[:-1] for f in named.values() if f), strict=False)
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
     named = {original: folders[shared:] for original, folders in named.items()}
     categories = {
         f[:depth] for f in named.values() for depth in range(len(f)) if known_class(f[depth])

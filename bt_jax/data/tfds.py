@@ -21,7 +21,7 @@ FORMAT = "array_record"  # the one that can be read without TensorFlow
 TEXT_FIELDS = ("path", "patient", "fold")
 
 
-class PublicBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+class PublicBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  # type: ignore[call-arg]
     """Grey slices in their published parts. `source` is a local copy to use, not a download."""
 
     VERSION = tfds.core.Version("1.0.0")

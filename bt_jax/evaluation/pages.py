@@ -18,7 +18,12 @@ LATEX_ESCAPES = str.maketrans(
     | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
     | {"[": "{[}", "*": "{*}", "\n": " ", "−": "$-$"}  # `\\` would take a `[` or `*` as its own
 )
-PROTOCOL_LABELS = {"grouped": "Grouped protocol", "paper": "Paper protocol, optimistic"}
+PROTOCOL_LABELS = {
+    "grouped": "Grouped protocol",
+    "paper": "Paper protocol, optimistic",
+    "outside": "Outside data, new to the model",
+    "seen": "Not outside data, optimistic",
+}
 
 
 class Picture(NamedTuple):
@@ -54,10 +59,10 @@ def shown(scores: dict[str, Any], name: str) -> str:
 def caveats(metrics: dict[str, Any]) -> list[str]:
     """What must stand beside every figure of this run."""
     found = ["Synthetic data: these figures say nothing about real MRI."] * metrics["synthetic"]
-    if metrics["protocol"] == "paper":
+    if metrics["protocol"] in ("paper", "seen"):
         overlap = metrics["overlap"]
         found.append(
-            f"{PROTOCOL_LABELS['paper']}: {overlap['with_relative']:,} of {overlap['test_images']:,} "
+            f"{PROTOCOL_LABELS[metrics['protocol']]}: {overlap['with_relative']:,} of {overlap['test_images']:,} "
             "test images have a relative in training."
         )
     return found

@@ -162,7 +162,7 @@ def write_report(
         folder / "report.html",
         "report.html",
         metrics=metrics,
-        protocol=PROTOCOL_LABELS.get(metrics["protocol"], "Outside data"),
+        protocol=PROTOCOL_LABELS[metrics["protocol"]],
         caveats=caveats(metrics),
         tables=tables,
         figures=draw_figures(folder / "figures", metrics, probabilities, labels),

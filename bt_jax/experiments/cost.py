@@ -1,18 +1,22 @@
-"""A rough forecast of how long a run takes on a CPU."""
+"""A rough forecast of how long a run takes."""
 
-from bt_jax.host import usable_cores
+import math
+
 from bt_jax.experiments.members import Start
+from bt_jax.host import usable_cores
 from bt_jax.settings import Settings
+from bt_jax.training.devices import on_cpu
 
 # One training image on two recent x86 cores: a part for memory traffic and a part for arithmetic.
 SECONDS_AT_224, SECONDS_PER_GIGAMAC = 0.04, 0.03
 FORWARD_SHARE = 0.15
+TYPICAL_CHANNELS, SECONDS_PER_HEAD_WEIGHT = 1500, 1e-10
+GPU_SPEEDUP = 100
 
 
 def image_seconds(start: Start) -> float:
     gigamacs = start.spec.gigamacs * (start.input_size / start.spec.input_size) ** 2
-    seconds = SECONDS_AT_224 * (start.input_size / 224) ** 2 + SECONDS_PER_GIGAMAC * gigamacs
-    return seconds / (usable_cores() / 2) ** 0.7
+    return SECONDS_AT_224 * (start.input_size / 224) ** 2 + SECONDS_PER_GIGAMAC * gigamacs
 
 
 def passes(settings: Settings) -> float:
@@ -32,10 +36,41 @@ def duration(seconds: float) -> str:
     return f"{max(seconds / 60, 2):.0f} minutes"
 
 
-def cpu_notice(settings: Settings, starts: list[Start], images: int, splits: int) -> str:
-    seconds = images * sum(map(image_seconds, starts)) * (FORWARD_SHARE + splits * passes(settings))
-    return (
-        f"No accelerator was found. On {usable_cores()} CPU cores this run takes roughly "
-        f"{duration(seconds)}{', less if it stops early' * bool(settings.train.patience)}. "
-        "For a laptop, add :quick to the config's name, as in --config=configs/ds3.py:quick."
+def screening_seconds(settings: Settings, start: Start) -> float:
+    """For one training image, over the whole grid of heads."""
+    search, side = settings.search, start.input_size // 32
+    inputs = sum(TYPICAL_CHANNELS * (side * side if p == "flatten" else 1) for p in search.poolings)
+    weights = inputs * sum(search.widths) * len(search.depths)
+    heads = len(search.dropouts) * len(search.optimizers) * len(search.learning_rates)
+    return settings.train.head_epochs * heads * weights * SECONDS_PER_HEAD_WEIGHT
+
+
+def forecast(settings: Settings, starts: list[Start], images: int, splits: int) -> str:
+    """What a long run will cost, or "" for one that needs no warning."""
+    search, lines = settings.search, []
+    repeats = search.repeats if search.enabled else 1
+    seconds = sum(map(image_seconds, starts)) * (
+        FORWARD_SHARE + splits * repeats * passes(settings)
     )
+    if search.enabled:
+        seconds += splits * sum(screening_seconds(settings, start) for start in starts)
+        axes = search.poolings, search.depths, search.widths, search.dropouts, search.optimizers
+        heads = math.prod(map(len, axes)) * len(search.learning_rates)
+        lines.append(
+            f"The search screens {heads:,} heads on each of {len(starts)} backbones, then trains "
+            f"{len(starts) * repeats} networks{f', in each of {splits} folds' * (splits > 1)}. "
+            "--config.search.budget_minutes=N cuts it short."
+        )
+    less = ", less if it stops early" * bool(settings.train.patience)
+    if on_cpu() and (search.enabled or passes(settings)):
+        lines.append(
+            f"No accelerator was found. On {usable_cores()} CPU cores this run takes roughly "
+            f"{duration(images * seconds / (usable_cores() / 2) ** 0.7)}{less}."
+            + " For a laptop, add :quick to the config, as in --config=configs/ds3.py:quick."
+            * ("quick" not in settings.name)
+        )
+    elif search.enabled:
+        lines.append(
+            f"On one recent GPU that is roughly {duration(images * seconds / GPU_SPEEDUP)}{less}."
+        )
+    return "\n".join(lines)

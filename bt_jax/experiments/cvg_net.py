@@ -11,7 +11,7 @@ from bt_jax import progress, store
 from bt_jax.data.splits import Split
 from bt_jax.errors import UserError
 from bt_jax.experiments import stages
-from bt_jax.experiments.ensemble import train_candidate
+from bt_jax.experiments.candidates import train_candidate
 from bt_jax.experiments.members import Start
 from bt_jax.experiments.outcome import Outcome, Scores
 from bt_jax.experiments.stages import Job
@@ -51,7 +51,7 @@ def fit_and_predict(
     def fill(folder: Path) -> None:
         began, train = time.perf_counter(), training_rows(features, labels, smote, seed)
         model = (
-            KNeighborsClassifier(int(train.count), algorithm="brute"),
+            KNeighborsClassifier(int(train.k), algorithm="brute"),
             LogisticRegression(max_iter=2000),
             RandomForestClassifier(random_state=seed, n_jobs=-1),
         )[MODELS.index(name)].fit(train.rows.astype(float), train.labels)

@@ -1,69 +1,33 @@
 """The ensemble pipeline, and the fine-tune pipeline, which keeps the best network alone."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from bt_jax import pso
 from bt_jax.data.splits import Split
-from bt_jax.evaluation.metrics import brief
-from bt_jax.experiments import stages
+from bt_jax.experiments.candidates import (
+    Candidate,
+    fitting_part,
+    held_out_rows,
+    ranking_loss,
+    train_candidate,
+)
 from bt_jax.experiments.members import Start
 from bt_jax.experiments.outcome import Outcome, Scores
-from bt_jax.experiments.stages import Job, Network
-from bt_jax.inference.combiners import WeightedMean, member_probabilities
+from bt_jax.experiments.search import search_members
+from bt_jax.experiments.stages import Job
+from bt_jax.inference.combiners import WeightedMean
 from bt_jax.pso.ensemble import greedy_weights
 
 
-class Candidate(NamedTuple):
-    network: Network
-    scores: Scores
-    facts: dict[str, Any]
-
-
-def held_out_rows(split: Split) -> np.ndarray:
-    return np.concatenate(split.inner_folds or [split.validation])
-
-
-def train_candidate(job: Job, start: Start, split: Split) -> Candidate:
-    """One member, with its predictions for validation or out-of-fold rows and for test rows."""
-
-    def probabilities(network: Network, rows: np.ndarray) -> np.ndarray:
-        return member_probabilities(stages.outputs(job, network, rows))
-
-    usable, held_out = (
-        np.union1d(split.train, split.validation),
-        split.inner_folds or [split.validation],
-    )
-    trials = [
-        stages.train_network(job, start, np.setdiff1d(usable, rows), rows) for rows in held_out
-    ]
-    refit = job.settings.train.refit or split.inner_folds
-    network = stages.refit_network(job, trials, usable) if refit else trials[0]
-    validation = np.concatenate(
-        [probabilities(*pair) for pair in zip(trials, held_out, strict=True)]
-    )
-    scores = Scores(validation, probabilities(network, split.test))
-
-    labels = job.dataset.labels
-    shown = {
-        "validation": brief(scores.validation, labels[held_out_rows(split)]),
-        "test": brief(scores.test, labels[split.test]),
-    }
-    if job.settings.pipeline == "fine_tune":
-        shown = {"train": brief(probabilities(network, split.train), labels[split.train]), **shown}
-    facts = {"name": start.name, "start": start.description, "scores": shown}
-    return Candidate(network, scores, facts | {"stages": trials[0].stages()})
-
-
-def fitting_part(job: Job) -> str:
-    """The rows on which members are ranked and weighted. The ensemble paper uses its test set."""
-    return (
-        "test"
-        if (job.settings.protocol, job.settings.pipeline) == ("paper", "ensemble")
-        else "validation"
-    )
+def train_members(
+    job: Job, starts: list[Start], split: Split
+) -> tuple[list[Candidate], dict[str, Any]]:
+    if job.settings.search.enabled:
+        return search_members(job, starts, split)
+    return [train_candidate(job, start, split) for start in starts], {}
 
 
 def mix(candidates: list[Candidate], weights: np.ndarray) -> Scores:
@@ -72,7 +36,7 @@ def mix(candidates: list[Candidate], weights: np.ndarray) -> Scores:
 
 
 def best_alone(job: Job, candidates: list[Candidate]) -> np.ndarray:
-    losses = [candidate.facts["scores"][fitting_part(job)]["log_loss"] for candidate in candidates]
+    losses = [ranking_loss(job, candidate) for candidate in candidates]
     return np.eye(len(candidates))[np.argmin(losses)]
 
 
@@ -95,13 +59,13 @@ def weighted_outcome(
 
 
 def fine_tune(job: Job, starts: list[Start], split: Split) -> Outcome:
-    candidates = [train_candidate(job, start, split) for start in starts]
+    candidates, searched = train_members(job, starts, split)
     name = starts[0].name if len(starts) == 1 else "Best network on validation"
-    return weighted_outcome(split, candidates, {name: best_alone(job, candidates)}, {})
+    return weighted_outcome(split, candidates, {name: best_alone(job, candidates)}, searched)
 
 
 def ensemble(job: Job, starts: list[Start], split: Split) -> Outcome:
-    candidates = [train_candidate(job, start, split) for start in starts]
+    candidates, searched = train_members(job, starts, split)
     part, swarm = fitting_part(job), job.settings.pso
     probabilities = np.stack([getattr(candidate.scores, part) for candidate in candidates])
     labels = job.dataset.labels[split.test if part == "test" else held_out_rows(split)]
@@ -130,4 +94,4 @@ def ensemble(job: Job, starts: list[Start], split: Split) -> Outcome:
         "summary": f"After {int(fit.iterations)} iterations the log loss on {len(labels):,} {rows} "
         f"rows is {fit.loss:.5f}. No weights can beat that by more than {fit.gap:.1e}.",
     }
-    return weighted_outcome(split, candidates, weights, {"swarm": details})
+    return weighted_outcome(split, candidates, weights, {"swarm": details, **searched})

@@ -1,5 +1,6 @@
 """From the pipelines' outcomes to the files of a run folder."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -67,6 +68,21 @@ def write_predictions(
     table = rows[["path", "label"]].assign(prediction=np.array(classes)[probabilities.argmax(1)])
     columns = {f"p_{name}": probabilities[:, index] for index, name in enumerate(classes)}
     write_csv(folder / "predictions.csv", table.assign(**columns, **more))
+
+
+def write_events(folder: Path, folds: list[dict[str, Any]]) -> None:
+    """Each network's epochs, for TensorBoard."""
+    from tensorboardX import SummaryWriter
+
+    shutil.rmtree(folder, ignore_errors=True)  # an interrupted attempt of the same run
+    for number, fold in enumerate(folds, 1):
+        for member in (member for member in fold["members"] if member["stages"]):
+            epochs = (epoch for stage in member["stages"] for epoch in stage["epochs"])
+            name = f"fold-{number}-" * (len(folds) > 1) + member["name"]
+            with SummaryWriter(str(folder / name)) as writer:
+                for step, scalars in enumerate(epochs, 1):
+                    for tag, value in scalars.items():
+                        writer.add_scalar(tag.replace("_", "/"), value, step)
 
 
 def score(

@@ -15,12 +15,13 @@ from bt_jax.data.sources import list_source
 from bt_jax.data.splits import Split, describe_splits, make_splits
 from bt_jax.errors import UserError
 from bt_jax.experiments import cost, results, run_folder
-from bt_jax.experiments.ensemble import ensemble, fine_tune
 from bt_jax.experiments.cvg_net import cvg_net
+from bt_jax.experiments.ensemble import ensemble, fine_tune
 from bt_jax.experiments.fusion import fusion_svm
 from bt_jax.experiments.members import Start, require_weights, resolve_members
+from bt_jax.experiments.packaging import package_model
 from bt_jax.experiments.stages import Job
-from bt_jax.inference.model import Model, save_model
+from bt_jax.inference.model import save_model
 from bt_jax.settings import Settings, leaves
 from bt_jax.training import devices
 
@@ -38,8 +39,8 @@ def find_data(settings: Settings, starts: list[Start]) -> Listing:
 
     def warn_if_slow(images: int, given_folds: int) -> None:
         folds = 1 if split.test_fold else given_folds * split.use_fold_column or split.folds or 1
-        if devices.on_cpu() and cost.passes(settings):
-            progress.say(cost.cpu_notice(settings, starts, images, folds))
+        if notice := cost.forecast(settings, starts, images, folds):
+            progress.say(notice)
 
     if settings.is_synthetic:
         progress.say("The data is synthetic: generated head phantoms, not real MRI.")
@@ -77,14 +78,8 @@ def write_results(
     more = {"fold": names} if folds[0].split.fold else {}
     results.write_predictions(folder, scored, probabilities, dataset.classes, **more)
 
-    outcome, first = folds[0].outcome, metrics["folds"][0]
-    about = {name: metrics[name] for name in ("name", "protocol", "synthetic", "method")}
-    about |= {"test": first["test"], "counts": first["counts"], "versions": config["versions"]}
-    members = tuple(network.member() for network in outcome.networks)
-    model = Model(
-        dataset.classes, settings.data.crop, members, outcome.combiner, folds[0].calibration, about
-    )
-    save_model(folder / "model", model)
+    save_model(folder / "model", package_model(job, folds[0], metrics, config["versions"]))
+    results.write_events(folder / "tensorboard", metrics["folds"])
 
     facts = {name: value for name, _, value in leaves(settings)} | config["versions"]
     write_report(

@@ -87,8 +87,9 @@ def embeddings(job: Job, start: Start, classifier: Classifier) -> np.ndarray:
 def plan_stages(job: Job, start: Start, classifier: Classifier) -> list[loop.Stage]:
     """The head alone, then all layers. A network without published weights is never frozen."""
     train, augment = job.settings.train, job.settings.augment
+    phases: list[tuple[frozenset[str] | None, int, float]]
     if start.spec.weights is None:
-        phases = [(frozenset[str](), train.head_epochs + train.epochs, train.head_learning_rate)]
+        phases = [(frozenset(), train.head_epochs + train.epochs, train.head_learning_rate)]
     else:
         phases = [(None, train.head_epochs, train.head_learning_rate)]
         if train.epochs:

@@ -72,12 +72,12 @@ class Neighbours(NamedTuple):
     scale: np.ndarray
     rows: np.ndarray
     labels: np.ndarray
-    count: np.ndarray
+    k: np.ndarray
 
     def probabilities(self, outputs: Sequence[HeadOutput]) -> np.ndarray:
         from sklearn.neighbors import KNeighborsClassifier
 
-        model = KNeighborsClassifier(int(self.count), algorithm="brute").fit(
+        model = KNeighborsClassifier(int(self.k), algorithm="brute").fit(
             self.rows.astype(float), self.labels
         )
         return softened(model.predict_proba((joined(outputs) - self.mean) / self.scale))

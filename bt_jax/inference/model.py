@@ -5,12 +5,15 @@ import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors
 
 from bt_jax import store
 from bt_jax.errors import UserError, first_line
 from bt_jax.evaluation.calibration import Calibration
+from bt_jax.inference.card import model_card
 from bt_jax.inference.combiners import COMBINERS, Combiner
+from bt_jax.inference.familiarity import Familiar
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.layers import Variables
 from bt_jax.models.weights import load_variables, save_variables
@@ -29,6 +32,8 @@ class Model(NamedTuple):
     members: tuple[Member, ...]
     combiner: Combiner
     calibration: Calibration
+    familiar: Familiar
+    sketches: np.ndarray  # of the training images, to tell which outside images are not new
     about: dict[str, Any]  # how it was made and how it scored
 
 
@@ -38,6 +43,8 @@ def save_model(folder: Path, model: Model) -> None:
     scratch.mkdir()
     arrays = {f"network-{number}": member.variables for number, member in enumerate(model.members)}
     arrays["combiner"] = model.combiner._asdict()
+    arrays["familiar"] = model.familiar._asdict()
+    arrays["seen"] = {"sketches": model.sketches}
     for name, variables in arrays.items():
         save_variables(scratch / f"{name}.safetensors", variables)
     description = {
@@ -50,7 +57,8 @@ def save_model(folder: Path, model: Model) -> None:
         "about": model.about,
         "sha256": {name: store.file_digest(scratch / f"{name}.safetensors") for name in arrays},
     }
-    store.write_json(scratch / "model.json", description)
+    store.write_json(scratch / "model.json", description | {"digest": store.digest(description)})
+    (scratch / "README.md").write_text(model_card(description), "utf-8", "backslashreplace")
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted attempt of the same run
     scratch.rename(folder)
 
@@ -62,6 +70,8 @@ def read_model(folder: Path) -> Model:
             f"{folder} has model format {description['format_version']}, and this bt_jax reads up "
             f"to {FORMAT_VERSION}. Upgrade bt_jax."
         )
+    if description.pop("digest") != store.digest(description):
+        raise ValueError("model.json does not match its checksum")
 
     def arrays(name: str) -> Variables:
         path = folder / f"{name}.safetensors"
@@ -78,6 +88,8 @@ def read_model(folder: Path) -> Model:
         ),
         COMBINERS[description["combiner"]](**arrays("combiner")),
         Calibration(**description["calibration"]),
+        Familiar(**arrays("familiar")),
+        arrays("seen")["sketches"],
         description["about"],
     )
 

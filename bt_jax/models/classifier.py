@@ -26,7 +26,7 @@ class Classifier:
     def from_dict(cls, values: dict[str, Any]) -> "Classifier":
         head = values["head"] and from_dict(HeadSettings, values["head"])
         normalization = Normalization(*map(tuple, values["normalization"]))
-        return cls(**values | {"head": head, "normalization": normalization})
+        return dataclasses.replace(cls(**values), head=head, normalization=normalization)
 
     @property
     def spec(self) -> BackboneSpec:

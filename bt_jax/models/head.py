@@ -27,7 +27,8 @@ class Head(nn.Module):
     training: bool = False
 
     @nn.compact
-    def __call__(self, x: jax.Array) -> HeadOutput:
+    def __call__(self, x: jax.Array, dropout: jax.Array | None = None) -> HeadOutput:
+        """A traced `dropout`, which Flax's layer cannot take, lets one vmap try many rates."""
         settings, penalty = self.settings, jnp.zeros(())
         if settings.standardize:
             x = BatchNorm(self.training, name="standardize")(x)
@@ -44,7 +45,12 @@ class Head(nn.Module):
                 )
             if settings.batch_norm:
                 x = BatchNorm(self.training, 1e-3, momentum=0.99, name=f"norm{number}")(x)
-            x = nn.Dropout(settings.dropout, deterministic=not self.training)(x)
+            if dropout is None:
+                x = nn.Dropout(settings.dropout, deterministic=not self.training)(x)
+            else:
+                x *= jax.random.bernoulli(self.make_rng("dropout"), 1 - dropout, x.shape) / (
+                    1 - dropout
+                )
         # A small start keeps the first gradients from wrecking a pretrained backbone.
         output = nn.Dense(self.classes, kernel_init=nn.initializers.normal(0.01), name="output")
         return HeadOutput(output(x), x, penalty)

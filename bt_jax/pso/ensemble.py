@@ -8,8 +8,8 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from bt_jax.host import is_concrete
 from bt_jax.errors import UserError
+from bt_jax.host import is_concrete
 from bt_jax.pso.swarm import Coefficients, minimize
 
 FLOOR = 1e-15  # a row on which every member is sure and wrong costs much, but not infinity

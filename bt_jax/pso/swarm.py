@@ -15,8 +15,8 @@ import numpy as np
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from bt_jax.host import is_concrete
 from bt_jax.errors import UserError
+from bt_jax.host import is_concrete
 
 PointFunction = Callable[[jax.Array], jax.Array]
 

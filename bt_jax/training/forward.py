@@ -30,7 +30,7 @@ def map_rows(
     size = batch_size(inputs)
     waiting: collections.deque = collections.deque()
     results = []
-    with progress.bar(title, total=len(rows), unit="image", leave=False) as bar:
+    with progress.bar(title, total=len(rows), unit="image", leave=False, disable=not title) as bar:
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
             waiting.append(function(inputs[np.resize(batch, size)]))  # repeats fill the last one

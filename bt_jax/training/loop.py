@@ -58,9 +58,28 @@ class Trained(NamedTuple):
     kept_epoch: int
 
 
-def class_weights(labels: np.ndarray, classes: int, balance: bool) -> jax.Array:
-    counts = np.maximum(np.bincount(labels, minlength=classes), 1)
-    return jnp.asarray(len(labels) / (classes * counts) if balance else np.ones(classes), float)
+def rates_for(stage: Stage, train: Examples) -> step.Rates:
+    classes = stage.recipe.classifier.classes
+    counts = np.maximum(np.bincount(train.labels, minlength=classes), 1)
+    weights = len(train.rows) / (classes * counts) if stage.balance_classes else np.ones(classes)
+    steps = len(batches(stage, train, 1)) * stage.schedule_epochs
+    return step.Rates(
+        stage.learning_rate, stage.weight_decay, stage.label_smoothing, steps, jnp.asarray(weights)
+    )
+
+
+def batches(stage: Stage, train: Examples, epoch: int) -> np.ndarray:
+    """(steps, batch) rows. Real rows fill the last batch: padding would skew batch statistics."""
+    size = min(stage.batch_size, len(train.rows))
+    order = np.random.default_rng([stage.seed, epoch]).permutation(train.rows)
+    return np.resize(order, (math.ceil(len(order) / size), size))
+
+
+def spread_labels(train: Examples, rows: int) -> np.ndarray:
+    """A label for every row. Only training rows have theirs, and only they are ever drawn."""
+    labels = np.zeros(rows, np.int32)
+    labels[train.rows] = train.labels
+    return labels
 
 
 def fit(
@@ -73,21 +92,10 @@ def fit(
     checkpoint_seconds: float,
 ) -> Trained:
     """Train, or go on from the checkpoint. All randomness follows from the seed and the step."""
-    recipe, count = stage.recipe, len(train.rows)
-    size = min(stage.batch_size, count)
-    steps = math.ceil(count / size)
-    rates = step.Rates(
-        stage.learning_rate,
-        stage.weight_decay,
-        stage.label_smoothing,
-        steps * stage.schedule_epochs,
-        class_weights(train.labels, recipe.classifier.classes, stage.balance_classes),
-    )
-    rates, key = jax.device_put(rates), jax.random.key(stage.seed)
-    # All rows go to the device, so that every split shares one compiled step. Only training rows
-    # have labels there, and only they are ever drawn.
-    labels = np.zeros(len(inputs), np.int32)
-    labels[train.rows] = train.labels
+    recipe, (steps, size) = stage.recipe, batches(stage, train, 1).shape
+    rates, key = jax.device_put(rates_for(stage, train)), jax.random.key(stage.seed)
+    # All rows go to the device, so that every split shares one compiled step.
+    labels = spread_labels(train, len(inputs))
     resident = jax.device_put((inputs, labels)) if devices.fits_on_device(inputs) else None
 
     def advance(state: step.TrainState, batch: np.ndarray) -> step.TrainState:
@@ -138,9 +146,7 @@ def fit(
         for epoch in range(done // steps + 1, stage.epochs + 1):
             if stage.patience and epoch - now.best_epoch > stage.patience:
                 break
-            order = np.random.default_rng([stage.seed, epoch]).permutation(train.rows)
-            # The last batch is filled with real rows: padding would skew batch statistics.
-            for batch in np.resize(order, (steps, size))[done % steps :]:
+            for batch in batches(stage, train, epoch)[done % steps :]:
                 now, done = now._replace(state=advance(now.state, batch)), done + 1
                 if done % STEPS_IN_FLIGHT == 0:
                     now.state.step.block_until_ready()

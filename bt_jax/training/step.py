@@ -39,11 +39,12 @@ class Recipe:
 class Rates(NamedTuple):
     """What can change without compiling again."""
 
-    learning_rate: float
+    learning_rate: float | jax.Array
     weight_decay: float
     label_smoothing: float
     total_steps: int
     class_weights: jax.Array
+    dropout: jax.Array | None = None  # in place of the head's own
 
 
 class TrainState(NamedTuple):
@@ -74,7 +75,11 @@ def init(recipe: Recipe, variables: Variables) -> TrainState:
 
 
 def forward(
-    recipe: Recipe, variables: Variables, inputs: jax.Array, key: jax.Array
+    recipe: Recipe,
+    variables: Variables,
+    inputs: jax.Array,
+    key: jax.Array,
+    dropout: jax.Array | None,
 ) -> tuple[jax.Array, jax.Array, Flat]:
     """Logits, penalty and new batch statistics, from images or from stored embeddings."""
     classifier, statistics = recipe.classifier, {}
@@ -94,7 +99,7 @@ def forward(
         inputs = classifier.embed(feature_map)
     assert classifier.head is not None
     output, statistics["head"] = Head(classifier.head, classifier.classes, training=True).apply(
-        variables["head"], inputs, mutable="batch_stats", rngs={"dropout": dropout_key}
+        variables["head"], inputs, dropout, mutable="batch_stats", rngs={"dropout": dropout_key}
     )
     return output.logits, output.penalty, flatten_dict(statistics)
 
@@ -116,7 +121,7 @@ def train_step(
     def objective(trained: Flat) -> tuple[jax.Array, tuple[Flat, jax.Array]]:
         variables = state._replace(trained=trained).variables()
         step_key = jax.random.fold_in(key, state.step)
-        logits, penalty, statistics = forward(recipe, variables, inputs, step_key)
+        logits, penalty, statistics = forward(recipe, variables, inputs, step_key, rates.dropout)
         losses = optax.softmax_cross_entropy(logits, targets) * rates.class_weights[labels]
         loss = losses.mean() + penalty
         return loss, (statistics, jnp.stack([loss, (logits.argmax(1) == labels).mean()]))

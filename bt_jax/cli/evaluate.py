@@ -1,0 +1,30 @@
+"""Score a model on outside data. Images that overlap its training set are scored apart."""
+
+from pathlib import Path
+
+from bt_jax.cli import flags
+
+
+def main(arguments: list[str]) -> None:
+    parser = flags.new_parser("evaluate", __doc__)
+    flags.add_model_flags(parser)
+    parser.add_argument("data", metavar="DATA", help=flags.DATA_HELP)
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR")
+    parser.add_argument("--skip-unreadable", action="store_true", help="go on without such files")
+    options = parser.parse_args(arguments)
+
+    from bt_jax.data.dataset import build_dataset
+    from bt_jax.data.sources import list_source
+    from bt_jax.evaluation.pages import caveats, shown
+    from bt_jax.experiments.outside import evaluate_outside
+
+    predictor, folder = flags.load_predictor(options), flags.output_folder(options.out, "evaluate")
+    dataset = build_dataset(
+        list_source(options.data), options.skip_unreadable, skip_flag="--skip-unreadable"
+    )
+    metrics = evaluate_outside(predictor, dataset, Path(options.data).resolve().name, folder)
+    headline = "New slices" if metrics["protocol"] == "outside" else "Overlapping slices"
+    print("\n".join([*caveats(metrics), "Accuracy in % (95% interval):"]))
+    for name, scores in {headline: metrics["test"], **metrics["subsets"]}.items():
+        print(f"  {name} ({scores['count']:,}): {shown(scores, 'accuracy')}")
+    print(f"Open {folder / 'report.html'}")

@@ -1,0 +1,51 @@
+"""Gathering a finished fold into a model."""
+
+from typing import Any
+
+import numpy as np
+
+from bt_jax import store
+from bt_jax.data.sketches import sketch
+from bt_jax.experiments import stages
+from bt_jax.experiments.results import Fold
+from bt_jax.experiments.stages import Job, Network
+from bt_jax.inference.familiarity import fit_familiar
+from bt_jax.inference.model import Model
+from bt_jax.training import forward
+
+FAMILIAR_ROWS = 1000
+
+
+def average_features(job: Job, network: Network, rows: np.ndarray) -> np.ndarray:
+    classifier, rows = network.classifier, rows[:: len(rows) // FAMILIAR_ROWS + 1]
+
+    def compute() -> np.ndarray:
+        if network.is_frozen:
+            embeddings = stages.embeddings(job, network.start, classifier)[rows]
+        else:
+            trunk, images = network.variables()["trunk"], job.images(classifier)[rows]
+            embeddings = forward.embed(classifier, job.dtype, trunk, images)
+        return embeddings.reshape(len(rows), -1, classifier.trunk_layout()[1][-1]).mean(1)
+
+    return store.stored_array("features", [job.input_key(), network.key(), rows], compute)
+
+
+def package_model(job: Job, fold: Fold, metrics: dict[str, Any], versions: dict[str, str]) -> Model:
+    split, networks, facts = fold.split, fold.outcome.networks, metrics["folds"][0]
+    about = {name: metrics[name] for name in ("name", "protocol", "synthetic", "method")}
+    about |= {"test": facts["test"], "counts": facts["counts"], "versions": versions}
+    about["starts"] = [
+        f"{n.start.name}: {n.start.description}, licence {n.start.spec.licence}" for n in networks
+    ]
+    return Model(
+        job.dataset.classes,
+        job.settings.data.crop,
+        tuple(network.member() for network in networks),
+        fold.outcome.combiner,
+        fold.calibration,
+        fit_familiar(
+            *(average_features(job, networks[0], rows) for rows in (split.train, split.validation))
+        ),
+        np.unique(sketch(job.dataset.heads[np.union1d(split.train, split.validation)]), axis=0),
+        about,
+    )

@@ -1,0 +1,59 @@
+"""The model card."""
+
+import re
+from typing import Any
+
+from bt_jax.evaluation.pages import PROTOCOL_LABELS
+
+
+def plain(text: str) -> str:
+    """Text that Markdown shows as it is."""
+    return re.sub(r"[\\`*_\[\]<>|#&]", r"\\\g<0>", " ".join(text.split()))
+
+
+def model_card(description: dict[str, Any]) -> str:
+    about, counts = description["about"], description["about"]["counts"]
+    rows = (
+        f"| {plain(name)} | "
+        + " | ".join(str(part["classes"][name]) for part in counts.values())
+        + " |"
+        for name in description["classes"]
+    )
+    networks = (
+        f"- {plain(start)}; input {network['input_size']} pixels"
+        for start, network in zip(about["starts"], description["networks"], strict=True)
+    )
+    warning = "\n**It was trained on synthetic phantoms, and says nothing about real MRI.**\n"
+    newline = "\n"
+    return f"""# {plain(about["name"])}
+
+A classifier of brain MRI slices, made with bt_jax {about["versions"]["bt_jax"]}.
+It is for research, not for diagnosis.
+{warning * about["synthetic"]}
+    bt-jax predict --model=THIS_FOLDER IMAGE...
+
+## Method
+
+{plain(about["method"])}. Slices are made grey, stretched to the full range, and cropped by the rule
+`{description["crop"]}`. The networks, and the weights that they started from:
+
+{newline.join(networks)}
+
+## Data and score
+
+| Class | {" | ".join(counts)} |
+| --- |{" --- |" * len(counts)}
+{newline.join(rows)}
+
+{PROTOCOL_LABELS[about["protocol"]]}: {about["test"]["accuracy"]:.1%} accuracy on \
+{counts["test"]["images"]:,} test images in {counts["test"]["groups"]:,} groups.
+
+## Limits
+
+Other scanners, sequences and hospitals can lower the accuracy a great deal. The model names one of
+its classes for any input; the `unfamiliar` flag catches only input that is far from its training data.
+
+The folder holds no images, file names or patient IDs. It holds a 1,024-bit hash of each training
+image, from which someone who has an image can tell that it was used, and a KNN holds its training
+rows' features.
+"""

@@ -1,0 +1,69 @@
+"""Many heads of one shape, trained at once on stored features by vmapping the usual step."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+
+from bt_jax.models.layers import Variables
+from bt_jax.training import loop, step
+
+WEIGHTS_AT_ONCE = 2**26  # with gradients and Adam's moments, about 1 GiB
+
+
+@jax.jit(static_argnums=(0, 1))
+def train_heads(
+    recipe: step.Recipe,
+    at_once: int,
+    head: Variables,
+    rates: step.Rates,
+    trials: jax.Array,
+    features: jax.Array,
+    labels: jax.Array,
+    epochs: jax.Array,
+    validation: loop.Examples,
+    key: jax.Array,
+) -> jax.Array:
+    def run_trial(trial: jax.Array) -> jax.Array:
+        own = rates._replace(learning_rate=trial[0], dropout=trial[1])
+
+        def run_step(state: step.TrainState, batch: jax.Array) -> tuple[step.TrainState, None]:
+            return step.train_step(recipe, state, own, features, labels, batch, key), None
+
+        def run_epoch(
+            state: step.TrainState, batches: jax.Array
+        ) -> tuple[step.TrainState, jax.Array]:
+            state = jax.lax.scan(run_step, state, batches)[0]
+            logits = recipe.classifier.classify(
+                state.variables()["head"], features[validation.rows]
+            ).logits
+            return state, optax.softmax_cross_entropy_with_integer_labels(
+                logits, validation.labels
+            ).mean()
+
+        losses = jax.lax.scan(run_epoch, step.init(recipe, {"head": head}), epochs)[1]
+        return jnp.where(jnp.isnan(losses), jnp.inf, losses).min()
+
+    return jax.lax.map(run_trial, trials, batch_size=at_once)
+
+
+def screen_heads(
+    stage: loop.Stage,
+    trials: np.ndarray,
+    features: np.ndarray,
+    train: loop.Examples,
+    validation: loop.Examples,
+) -> np.ndarray:
+    """The lowest validation loss of each trial, which is a (learning rate, dropout) pair."""
+    key = jax.random.key(stage.seed)
+    head = stage.recipe.classifier.initial_head(key)
+    at_once = int(
+        np.clip(WEIGHTS_AT_ONCE // sum(x.size for x in jax.tree.leaves(head)), 1, len(trials))
+    )
+    epochs = np.stack([loop.batches(stage, train, epoch) for epoch in range(1, stage.epochs + 1)])
+    rates, labels = loop.rates_for(stage, train), loop.spread_labels(train, len(features))
+    return np.asarray(
+        train_heads(
+            stage.recipe, at_once, head, rates, trials, features, labels, epochs, validation, key
+        )
+    )

@@ -1,0 +1,80 @@
+import shutil
+
+import cv2
+import numpy as np
+import pandas as pd
+import pytest
+
+from bt_jax import store
+from bt_jax.cli import evaluate, report
+from bt_jax.errors import UserError
+from bt_jax.experiments.run import run
+from tests.helpers import RELEASED, head, tiny_settings
+
+
+def test_class_names_stay_text_in_pages_tables_and_latex(trained):
+    page = (trained / "report.html").read_text()
+    assert "=&lt;i&gt;$x_$ 5%" in page and "<i>" not in page
+    assert r"=\textless{}i\textgreater{}\$x\_\$ 5\%" in (trained / "tables/classes.tex").read_text()
+    for name in ("tables/classes.csv", "tables/counts.csv", "predictions.csv", "split.csv"):
+        text = (trained / name).read_text()
+        assert "'=<i>" in text and ",=" not in text and "\n=" not in text
+    figures = {path.stem for path in (trained / "figures").glob("*.pdf")}
+    assert figures == {"confusion", "roc", "reliability", "loss", "accuracy", "swarm"}
+    (events,) = (trained / "tensorboard/tiny").iterdir()
+    assert b"validation/accuracy" in events.read_bytes()
+
+
+def test_runs_are_compared(phantoms, tmp_path):
+    runs = {"a": ("", 0, 2), "b": ("", 1, 2), "c": ("paper", 0, 2), "d": ("", 0, 1)}
+    accuracies = {}
+    for name, (variant, seed, epochs) in runs.items():
+        changes = {"train__epochs": 0, "train__head_epochs": epochs, "published_accuracy": 0.99}
+        accuracies[name] = run(
+            tiny_settings(phantoms, variant, seed=seed, **changes), tmp_path / name
+        )["test"]["accuracy"]
+    report.main([*(str(tmp_path / name) for name in "abcdd"), f"--out={tmp_path / 'out'}"])
+    both, alone = pd.read_csv(tmp_path / "out/comparison.csv").to_dict("records")
+    seeds = 100 * np.array([accuracies["a"], accuracies["b"]])
+    assert both["Grouped, %"] == f"{seeds.mean():.1f} ± {seeds.std(ddof=1):.1f} (2 seeds)"
+    assert both["Paper protocol, optimistic, %"].startswith(f"{100 * accuracies['c']:.1f}")
+    assert both["Its overlap, %"] > 80 and both["Published, %"] == 99
+    assert (
+        alone["Config"] == "tiny train.head_epochs=1"
+        and alone["Paper protocol, optimistic, %"] == "not run"
+    )
+    with pytest.raises(UserError, match="not a run folder"):
+        report.main([str(tmp_path), f"--out={tmp_path / 'out'}"])
+
+
+def test_outside_images_that_overlap_training_are_scored_apart(trained, tmp_path):
+    data, out = tmp_path / "data", tmp_path / "out"
+    (data / "Glioma").mkdir(parents=True)
+    seen = pd.read_csv(trained / "split.csv").query("part == 'train' and label == 'glioma'")["path"]
+    for n in range(3):
+        cv2.imwrite(
+            data / f"Glioma/copy{n}.jpg",
+            cv2.resize(np.rot90(cv2.imread(seen.iloc[n], 0), n), (200, 200)),
+        )
+    for n in range(5):
+        cv2.imwrite(data / f"Glioma/new{n}.png", head(100 + n))
+    arguments = [f"--model={trained / 'model'}", str(data), f"--out={out}"]
+    evaluate.main(arguments)
+    assert (
+        pd.read_csv(out / "predictions.csv")["overlaps_training"].tolist()
+        == [True] * 3 + [False] * 5
+    )
+    metrics = store.read_json(out / "metrics.json")
+    assert metrics["test"]["count"] == 5 and metrics["subsets"]["Overlapping slices"]["count"] == 3
+    assert metrics["test"]["per_class"]["pituitary"]["sensitivity"] is None
+    assert "undefined" in (out / "report.html").read_text()
+
+    shutil.move(data / "Glioma", data / "lymphoma")
+    with pytest.raises(UserError, match="does not know lymphoma"):
+        evaluate.main(arguments)
+
+
+def test_a_released_run_folder_opens(tmp_path, capsys):
+    report.main([str(RELEASED / "run"), f"--out={tmp_path}"])
+    accuracy = store.read_json(RELEASED / "run/metrics.json")["test"]["accuracy"]
+    assert f"tiny (synthetic data) {100 * accuracy:.1f}" in capsys.readouterr().out
