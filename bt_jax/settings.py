@@ -142,7 +142,7 @@ class Settings:
     members: tuple[str, ...] = setting(("resnet18",), "Backbones, each `NAME` or `NAME.TAG`.")
     weight_files: tuple[str, ...] = setting((), "Local checkpoints, each `NAME=FILE`.")
     random_weights: tuple[str, ...] = setting((), "Members that start from random weights, or `all`.")
-    coverage: float = setting(0.9, "How often a conformal set should hold the true class.", below=1)
+    coverage: float = setting(0.95, "How often a conformal set should hold the true class.", below=1)
     published_accuracy: float = setting(0.0, "The paper's figure, for comparisons.", below=1.001)
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()

@@ -48,27 +48,46 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def stored(kind: str, inputs: Any, compute: Callable[[Path], object]) -> Path:
-    """The folder that `compute` fills for these inputs, computed once among all processes.
+def location(kind: str, inputs: Any) -> Path:
+    return cache_folder() / kind / digest(STAGE_VERSION, inputs)
 
-    It takes its final name only when complete. After an interruption `compute` finds its earlier
-    files, and so can resume from a checkpoint.
+
+@contextlib.contextmanager
+def producing(kind: str, inputs: Any) -> Iterator[Path | None]:
+    """The folder to fill for these inputs, or None if some process has done so.
+
+    It takes its final name only when the block succeeds. After an interruption it still holds its
+    earlier files, so that work can resume from a checkpoint.
     """
-    final = cache_folder() / kind / digest(STAGE_VERSION, inputs)
-    if not final.exists():
-        final.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(final.with_suffix(".lock")):
-            if not final.exists():
-                partial = final.with_suffix(".partial")
-                partial.mkdir(exist_ok=True)
-                compute(partial)
-                partial.rename(final)
-    return final
+    final = location(kind, inputs)
+    with contextlib.ExitStack() as stack:
+        if not final.exists():
+            final.parent.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(final.with_suffix(".lock")))
+        if final.exists():
+            yield None
+        else:
+            partial = final.with_suffix(".partial")
+            partial.mkdir(exist_ok=True)
+            yield partial
+            partial.rename(final)
 
 
-def stored_array(kind: str, inputs: Any, compute: Callable[[], np.ndarray]) -> np.ndarray:
+def stored(
+    kind: str, inputs: Any, compute: Callable[[Path], object], guard: Callable = producing
+) -> Path:
+    """The folder that `compute` fills for these inputs, computed once among all processes."""
+    with guard(kind, inputs) as folder:
+        if folder is not None:
+            compute(folder)
+    return location(kind, inputs)
+
+
+def stored_array(
+    kind: str, inputs: Any, compute: Callable[[], np.ndarray], guard: Callable = producing
+) -> np.ndarray:
     """`stored` for a single array, which comes back memory-mapped."""
-    folder = stored(kind, inputs, lambda folder: np.save(folder / "array.npy", compute()))
+    folder = stored(kind, inputs, lambda folder: np.save(folder / "array.npy", compute()), guard)
     return np.load(folder / "array.npy", mmap_mode="r")
 
 

@@ -146,20 +146,30 @@ def score_masks(problem: Problem, masks: jax.Array, C: jax.Array, at_once: int) 
 
 
 def evaluate(problem: Problem, masks: jax.Array, C: jax.Array) -> Solution:
-    """Score the masks in chunks that fit in memory."""
-    rows, width = problem.features.shape
+    """Score the masks in chunks that fit in memory, shared among this host's devices."""
+    (rows, width), devices = problem.features.shape, jax.local_devices()
     mask_bytes = 4 * (3 * rows * rows + 2 * rows * width + 32 * problem.signs.size)
-    if memory := jax.local_devices()[0].memory_stats():
-        return score_masks(problem, masks, C, max(memory["bytes_limit"] // (2 * mask_bytes), 1))
+    memory = devices[0].memory_stats()
+    at_once = max(memory["bytes_limit"] // (2 * mask_bytes), 1) if memory else 0
     if not (is_concrete(problem, masks, C, jnp.zeros(())) and len(masks)):
-        return score_masks(problem, masks, C, 0)
+        return score_masks(problem, masks, C, at_once)
 
-    # XLA runs a loop of small steps on one core, so each core gets masks of its own.
-    def score(index: int) -> Solution:
-        return jax.device_get(score_masks(problem, masks[index, None], C[index, None], 0))
+    # On a CPU, XLA runs a loop of small steps on one core, so each core gets masks of its own.
+    workers = len(devices) if memory else min(usable_cores(), max(CPU_BYTES // mask_bytes, 1))
+    chunks = np.array_split(
+        np.arange(len(masks)), min(workers, len(masks)) if memory else len(masks)
+    )
+    copies = [jax.device_put(problem, device) for device in devices[: len(chunks)]]
+    host_masks, host_c = np.asarray(masks), np.asarray(C)
 
-    with ThreadPoolExecutor(min(usable_cores(), max(CPU_BYTES // mask_bytes, 1))) as pool:
-        parts = list(pool.map(score, range(len(masks))))
+    def score(number: int) -> Solution:
+        chunk = chunks[number]
+        return jax.device_get(
+            score_masks(copies[number % len(copies)], host_masks[chunk], host_c[chunk], at_once)
+        )
+
+    with ThreadPoolExecutor(workers) as pool:
+        parts = list(pool.map(score, range(len(chunks))))
     return jax.tree.map(lambda *fields: jnp.asarray(np.concatenate(fields)), *parts)
 
 

@@ -8,6 +8,7 @@ from bt_jax.errors import UserError, suggest
 
 COMMANDS = {
     "train": "train and score a config",
+    "sweep": "run many trials over local GPUs or a Slurm cluster",
     "audit": "check a data set for copies, leaks and shortcuts",
     "predict": "classify images and volumes with a trained model",
     "evaluate": "score a trained model on outside data",

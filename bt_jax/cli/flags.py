@@ -113,8 +113,12 @@ def load_predictor(options: argparse.Namespace) -> Any:
     return bt_jax.Predictor.load(options.model)
 
 
+def split_variant(config_flag: str) -> list[str]:
+    return [*re.split(r":(?=[\w,]*$)", config_flag), ""][:2]
+
+
 def load_settings(config_flag: str, overrides: dict[str, Any]) -> Settings:
-    name, variant = [*re.split(r":(?=[\w,]*$)", config_flag), ""][:2]
+    name, variant = split_variant(config_flag)
     try:
         config = import_config(name).get_config(variant)
         config.update_from_flattened_dict(overrides)

@@ -1,10 +1,12 @@
 """Train a config and score it. The same command again resumes the run."""
 
+import argparse
 import shlex
 from pathlib import Path
 from typing import Any
 
 from bt_jax.cli import flags
+from bt_jax.errors import UserError, first_line
 
 
 def summary(metrics: dict[str, Any], folder: Path) -> str:
@@ -31,14 +33,49 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
     return "\n".join(lines)
 
 
+def join_cluster(options: argparse.Namespace) -> None:
+    import jax
+
+    by_hand = {
+        "cluster_detection_method": "deactivate",
+        "coordinator_bind_address": options.coordinator,
+    }
+    try:
+        jax.distributed.initialize(
+            options.coordinator,
+            options.processes,
+            options.process_id,
+            **by_hand if options.coordinator else {},
+        )
+    except (ValueError, RuntimeError) as error:
+        raise UserError(f"Cannot join the other processes: {first_line(error)}") from error
+
+
 def main(arguments: list[str]) -> None:
     parser = flags.new_parser("train", __doc__, epilog=flags.settings_help())
     parser.add_argument(
         "--config", required=True, metavar="FILE[:VARIANT,...]", help="such as configs/ds3.py:quick"
     )
     parser.add_argument("--workdir", type=Path, help="the run folder (default: runs/NAME-HASH)")
+    parser.add_argument(
+        "--distributed",
+        action="store_true",
+        help="join the other processes of a Slurm job or TPU pod",
+    )
+    parser.add_argument(
+        "--coordinator", metavar="HOST:PORT", help="join by hand; process 0 listens here"
+    )
+    parser.add_argument(
+        "--processes", type=flags.natural, help="with --coordinator: how many there are"
+    )
+    parser.add_argument(
+        "--process-id", type=flags.natural, help="with --coordinator: this one's number"
+    )
     options, rest = parser.parse_known_args(arguments)
     settings = flags.load_settings(options.config, flags.parse_overrides(rest))
+
+    if options.distributed or options.coordinator:
+        join_cluster(options)
 
     from bt_jax.experiments.run import run
     from bt_jax.experiments.run_folder import default_folder

@@ -23,19 +23,21 @@ def held_out_rows(split: Split) -> np.ndarray:
     return np.concatenate(split.inner_folds or [split.validation])
 
 
+def trial_rows(split: Split) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The training and validation rows of each network that a member needs."""
+    usable = np.union1d(split.train, split.validation)
+    return [(np.setdiff1d(usable, rows), rows) for rows in split.inner_folds or [split.validation]]
+
+
 def train_candidate(job: Job, start: Start, split: Split) -> Candidate:
     """One member, with its predictions for validation or out-of-fold rows and for test rows."""
 
     def probabilities(network: Network, rows: np.ndarray) -> np.ndarray:
         return member_probabilities(stages.outputs(job, network, rows))
 
-    usable, held_out = (
-        np.union1d(split.train, split.validation),
-        split.inner_folds or [split.validation],
-    )
-    trials = [
-        stages.train_network(job, start, np.setdiff1d(usable, rows), rows) for rows in held_out
-    ]
+    usable, pairs = np.union1d(split.train, split.validation), trial_rows(split)
+    trials = [stages.train_network(job, start, *pair) for pair in pairs]
+    held_out = [validation for _, validation in pairs]
     refit = job.settings.train.refit or split.inner_folds
     network = stages.refit_network(job, trials, usable) if refit else trials[0]
     validation = np.concatenate(

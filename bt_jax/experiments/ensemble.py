@@ -77,6 +77,7 @@ def ensemble(job: Job, starts: list[Start], split: Split) -> Outcome:
         swarm.iterations,
         swarm.tolerance,
         coefficients=pso.Coefficients(swarm.inertia, swarm.cognitive, swarm.social),
+        mesh=jax.sharding.Mesh(np.array(jax.local_devices()), ("particles",)),
     )
     weights = {
         "PSO ensemble": np.asarray(fit.weights, float),

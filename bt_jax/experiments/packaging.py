@@ -11,7 +11,7 @@ from bt_jax.experiments.results import Fold
 from bt_jax.experiments.stages import Job, Network
 from bt_jax.inference.familiarity import fit_familiar
 from bt_jax.inference.model import Model
-from bt_jax.training import forward
+from bt_jax.training import cluster, forward
 
 FAMILIAR_ROWS = 1000
 
@@ -27,7 +27,9 @@ def average_features(job: Job, network: Network, rows: np.ndarray) -> np.ndarray
             embeddings = forward.embed(classifier, job.dtype, trunk, images)
         return embeddings.reshape(len(rows), -1, classifier.trunk_layout()[1][-1]).mean(1)
 
-    return store.stored_array("features", [job.input_key(), network.key(), rows], compute)
+    return store.stored_array(
+        "features", [job.input_key(), network.key(), rows], compute, cluster.producing
+    )
 
 
 def package_model(job: Job, fold: Fold, metrics: dict[str, Any], versions: dict[str, str]) -> Model:

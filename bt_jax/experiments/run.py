@@ -1,9 +1,11 @@
 """One run: read, group, split, train, combine, evaluate, save."""
 
+import contextlib
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from bt_jax import progress, store
@@ -23,7 +25,7 @@ from bt_jax.experiments.packaging import package_model
 from bt_jax.experiments.stages import Job
 from bt_jax.inference.model import save_model
 from bt_jax.settings import Settings, leaves
-from bt_jax.training import devices
+from bt_jax.training import cluster, devices
 
 PIPELINES = {
     "ensemble": ensemble,
@@ -66,9 +68,7 @@ def data_digest(dataset: Dataset) -> str:
     return store.digest(dataset.key, dataset.rows[columns].to_numpy().tolist())
 
 
-def write_results(
-    job: Job, folds: list[results.Fold], metrics: dict, folder: Path, config: dict
-) -> None:
+def write_results(job: Job, folds: list[results.Fold], metrics: dict, folder: Path) -> None:
     from bt_jax.evaluation.report import write_report  # matplotlib is slow to import
 
     settings, dataset = job
@@ -78,17 +78,16 @@ def write_results(
     more = {"fold": names} if folds[0].split.fold else {}
     results.write_predictions(folder, scored, probabilities, dataset.classes, **more)
 
-    save_model(folder / "model", package_model(job, folds[0], metrics, config["versions"]))
     results.write_events(folder / "tensorboard", metrics["folds"])
 
-    facts = {name: value for name, _, value in leaves(settings)} | config["versions"]
+    facts = {name: value for name, _, value in leaves(settings)} | run_folder.versions()
     write_report(
         folder,
         metrics,
         scored,
         probabilities,
         dataset.labels[rows],
-        facts | {"device": config["device"]},
+        facts | {"device": devices.describe()},
     )
 
 
@@ -107,33 +106,66 @@ def describe(
     return notes
 
 
-def run(settings: Settings, folder: Path) -> dict[str, Any]:
-    """Run or resume an experiment, and return its `metrics.json`."""
-    began = time.monotonic()
-    run_folder.check_free(folder, settings)
+class Plan(NamedTuple):
+    job: Job
+    starts: list[Start]
+    splits: list[Split]
+    inputs: dict[str, str]  # hashes of the data and of the starting weights
+
+
+def plan(settings: Settings) -> Plan:
+    """Everything that can go wrong before training goes wrong here."""
     starts = resolve_members(settings)
     listing = find_data(settings, starts)
     weights = require_weights(starts)
     dataset = build_dataset(listing, settings.data.skip_unreadable, settings.data.link_figshare)
     splits = make_splits(dataset, settings.split, settings.protocol == "grouped", settings.seed)
     inputs = {"data": data_digest(dataset), "weights": store.digest(weights)}
+    return Plan(Job(settings, dataset), starts, splits, inputs)
 
-    with run_folder.claim(folder, settings, inputs, devices.describe()) as config:
-        if run_folder.is_finished(folder):
+
+def execute(job: Job, starts: list[Start], splits: list[Split], folder: Path) -> dict[str, Any]:
+    (settings, dataset), began = job, time.monotonic()
+    notes = describe(dataset, splits, settings, starts)
+    sizes = f"{len(dataset.rows):,} images in {len(set(dataset.groups)):,} groups"
+    progress.say("\n".join([f"{sizes}; classes: {', '.join(dataset.classes)}.", *notes]))
+    if cluster.is_writer():
+        results.write_split(folder, dataset, splits)
+    folds = []
+    for split in splits:
+        sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in split.parts().items())
+        progress.say(f"{f'Fold {split.fold}' if split.fold else 'Split'}: {sizes}.")
+        outcome = PIPELINES[settings.pipeline](job, starts, split)
+        folds.append(results.calibrated(job, split, outcome))
+    metrics = results.run_metrics(job, folds, notes)
+    model = package_model(job, folds[0], metrics, run_folder.versions())
+    if cluster.is_writer():
+        save_model(folder / "model", model)
+        write_results(job, folds, metrics, folder)
+        store.write_json(folder / "metrics.json", metrics)
+    progress.say(f"Trained and scored in {time.monotonic() - began:.0f} s.")
+    return metrics
+
+
+def run(settings: Settings, folder: Path) -> dict[str, Any]:
+    """Run or resume an experiment, and return its `metrics.json`."""
+    if cluster.is_writer():
+        run_folder.check_free(folder, settings)
+    if notice := devices.idle_gpu_notice():
+        progress.say(notice)
+    job, starts, splits, inputs = plan(settings)
+    with contextlib.ExitStack() as stack:
+        if cluster.is_writer():
+            stack.enter_context(run_folder.claim(folder, settings, inputs, devices.describe()))
+        if cluster.writers_value(run_folder.is_finished(folder)):
             progress.say(f"{folder} already holds this run.")
             return store.read_json(folder / "metrics.json")
-        job, notes = Job(settings, dataset), describe(dataset, splits, settings, starts)
-        sizes = f"{len(dataset.rows):,} images in {len(set(dataset.groups)):,} groups"
-        progress.say("\n".join([f"{sizes}; classes: {', '.join(dataset.classes)}.", *notes]))
-        results.write_split(folder, dataset, splits)
-        folds = []
-        for split in splits:
-            sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in split.parts().items())
-            progress.say(f"{f'Fold {split.fold}' if split.fold else 'Split'}: {sizes}.")
-            outcome = PIPELINES[settings.pipeline](job, starts, split)
-            folds.append(results.calibrated(job, split, outcome))
-        metrics = results.run_metrics(job, folds, notes)
-        write_results(job, folds, metrics, folder, config)
-        store.write_json(folder / "metrics.json", metrics)
-        progress.say(f"Finished in {time.monotonic() - began:.0f} s.")
-        return metrics
+        try:
+            return execute(job, starts, splits, folder)
+        except (MemoryError, jax.errors.JaxRuntimeError) as error:
+            if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+                raise
+            raise UserError(
+                f"Out of memory. Lower --config.train.batch_size from {settings.train.batch_size}, "
+                "or --config.data.image_size, and use a new --workdir."
+            ) from error

@@ -69,15 +69,23 @@ def check_free(folder: Path, settings: Settings, inputs: dict[str, str] | None =
 
 
 @contextlib.contextmanager
-def claim(folder: Path, settings: Settings, inputs: dict[str, str], device: str) -> Iterator[dict]:
-    """Hold the folder, and yield its `config.json`. `inputs` are hashes of the data and weights."""
-    folder.mkdir(parents=True, exist_ok=True)
+def exclusive(folder: Path) -> Iterator[None]:
     lock = filelock.FileLock(folder / ".lock")
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout as error:
         raise UserError(f"Another run is using {folder}.") from error
     try:
+        yield
+    finally:
+        lock.release()
+
+
+@contextlib.contextmanager
+def claim(folder: Path, settings: Settings, inputs: dict[str, str], device: str) -> Iterator[None]:
+    """Hold the folder, and write its `config.json`. `inputs` are hashes of the data and weights."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with exclusive(folder):
         check_free(folder, settings, inputs)
         config = {
             "format_version": FORMAT_VERSION,
@@ -88,9 +96,7 @@ def claim(folder: Path, settings: Settings, inputs: dict[str, str], device: str)
         }
         if not is_finished(folder):
             store.write_json(folder / "config.json", config)
-        yield config
-    finally:
-        lock.release()
+        yield
 
 
 def is_finished(folder: Path) -> bool:

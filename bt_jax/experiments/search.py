@@ -15,6 +15,7 @@ from bt_jax.experiments.candidates import Candidate, ranking_loss, train_candida
 from bt_jax.experiments.members import Start
 from bt_jax.experiments.stages import Job
 from bt_jax.settings import AugmentSettings, Settings
+from bt_jax.training import cluster
 from bt_jax.training.screening import screen_heads
 
 
@@ -38,10 +39,11 @@ def screen(job: Job, start: Start, split: Split, shape: tuple[str, int, int, str
         list(itertools.product(settings.search.learning_rates, settings.search.dropouts))
     )
     examples = job.examples(split.train), job.examples(split.validation)
+    features = stages.embeddings(job, start, classifier)
     losses = store.stored_array(
         "screenings",
         [job.input_key(), start.key(), stage, trials, examples],
-        lambda: screen_heads(stage, trials, stages.embeddings(job, start, classifier), *examples),
+        lambda: screen_heads(stage, trials, features, *examples),
     )
     rate, dropout = map(float, trials[losses.argmin()])
     # A rate that suits a new head can be too high for a pretrained backbone, so it is only a cap.
@@ -59,7 +61,8 @@ def search_members(
     keep = min(search.keep, len(starts))
 
     def has_spent(share: float) -> bool:
-        return time.monotonic() - began > share * (60 * search.budget_minutes or math.inf)
+        limit = share * (60 * search.budget_minutes or math.inf)
+        return bool(cluster.writers_value(time.monotonic() - began > limit))
 
     # Cheap shapes come first, each on all backbones, so that a budget cuts evenly.
     shapes = list(

@@ -1,5 +1,6 @@
 """Stored stages that the pipelines share: embeddings, trained networks and their outputs."""
 
+import contextlib
 import dataclasses
 import shutil
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from bt_jax.models.head import HeadOutput
 from bt_jax.models.layers import Variables
 from bt_jax.models.weights import load_variables, save_variables
 from bt_jax.settings import AugmentSettings, HeadSettings, Settings
-from bt_jax.training import devices, forward, loop
+from bt_jax.training import cluster, devices, drivers, forward, loop
 from bt_jax.training.step import Recipe
 
 
@@ -81,7 +82,9 @@ def embeddings(job: Job, start: Start, classifier: Classifier) -> np.ndarray:
         progress.say(f"{start.name}: extracting features from {len(images):,} images")
         return forward.embed(extractor, job.dtype, start.variables("trunk"), images)
 
-    return store.stored_array("features", [job.input_key(), start.key(), extractor], compute)
+    return store.stored_array(
+        "features", [job.input_key(), start.key(), extractor], compute, cluster.producing
+    )
 
 
 def plan_stages(job: Job, start: Start, classifier: Classifier) -> list[loop.Stage]:
@@ -115,37 +118,75 @@ def plan_stages(job: Job, start: Start, classifier: Classifier) -> list[loop.Sta
     return [stage for stage in stages if stage.epochs]
 
 
+class Order(NamedTuple):
+    """One stage to run on one network."""
+
+    job: Job
+    network: Network
+    stage: loop.Stage
+    train: np.ndarray
+    validation: np.ndarray | None
+
+    def examples(self) -> tuple[loop.Examples, loop.Examples | None]:
+        return self.job.examples(
+            self.train
+        ), None if self.validation is None else self.job.examples(self.validation)
+
+    def key(self) -> Any:
+        return self.job.input_key(), self.network.key(), self.stage, self.examples()
+
+    def folder(self) -> Path:
+        return store.location("networks", self.key())
+
+    def trained(self) -> Network:
+        folders = *self.network.folders, self.folder()
+        return self.network._replace(folders=folders, is_frozen=self.stage.recipe.frozen is None)
+
+
+def as_task(order: Order, folder: Path) -> loop.Task:
+    job, (start, classifier, *_), stage, *_ = order
+    runs_backbone = stage.recipe.frozen is not None or stage.recipe.augment.probability
+    if order.network.folders:
+        variables = order.network.variables()
+    else:
+        variables = {"head": classifier.initial_head(jax.random.key(stage.seed))}
+        variables |= {"trunk": start.variables("trunk")} if runs_backbone else {}
+    inputs = job.images(classifier) if runs_backbone else embeddings(job, start, classifier)
+    seconds = job.settings.train.checkpoint_seconds
+    return loop.Task(stage, variables, inputs, *order.examples(), folder / "checkpoints", seconds)
+
+
+def save_trained(folder: Path, stage: loop.Stage, result: loop.Trained) -> None:
+    kept = {"head": result.variables["head"]} if stage.recipe.frozen is None else result.variables
+    save_variables(folder / "variables.safetensors", kept)
+    epochs = [
+        dict(zip(loop.HISTORY_COLUMNS, map(number, row), strict=True)) for row in result.history
+    ]
+    store.write_json(folder / "history.json", {"epochs": epochs, "kept_epoch": result.kept_epoch})
+
+
+def fulfil(orders: Sequence[Order]) -> None:
+    """Train those that are not yet stored: one over all devices, or several with one on each."""
+    with contextlib.ExitStack() as stack:
+        # In one order, so that two processes cannot each hold a lock that the other needs.
+        claims = [
+            (o, stack.enter_context(cluster.producing("networks", o.key())))
+            for o in sorted(orders, key=Order.folder)
+        ]
+        if wanted := [(order, folder) for order, folder in claims if folder is not None]:
+            results = drivers.fit([as_task(*claim) for claim in wanted])
+            for (order, folder), result in zip(wanted, results, strict=True):
+                save_trained(folder, order.stage, result)
+    for order in orders:
+        shutil.rmtree(order.folder() / "checkpoints", ignore_errors=True)
+
+
 def run_stage(
     job: Job, network: Network, stage: loop.Stage, train: np.ndarray, validation: np.ndarray | None
 ) -> Network:
-    start, classifier, is_frozen = network.start, network.classifier, stage.recipe.frozen is None
-    examples = job.examples(train), None if validation is None else job.examples(validation)
-
-    def fill(folder: Path) -> None:
-        runs_backbone = not is_frozen or stage.recipe.augment.probability
-        if network.folders:
-            variables = network.variables()
-        else:
-            head = classifier.initial_head(jax.random.key(stage.seed))
-            variables = {"head": head} | (
-                {"trunk": start.variables("trunk")} if runs_backbone else {}
-            )
-        inputs = job.images(classifier) if runs_backbone else embeddings(job, start, classifier)
-        progress.say(f"{start.name}: training {'the head' if is_frozen else 'all layers'}")
-        checkpoints, seconds = folder / "checkpoints", job.settings.train.checkpoint_seconds
-        result = loop.fit(stage, variables, inputs, *examples, checkpoints, seconds)
-        kept = {"head": result.variables["head"]} if is_frozen else result.variables
-        save_variables(folder / "variables.safetensors", kept)
-        epochs = [
-            dict(zip(loop.HISTORY_COLUMNS, map(number, row), strict=True)) for row in result.history
-        ]
-        store.write_json(
-            folder / "history.json", {"epochs": epochs, "kept_epoch": result.kept_epoch}
-        )
-
-    folder = store.stored("networks", [job.input_key(), network.key(), stage, examples], fill)
-    shutil.rmtree(folder / "checkpoints", ignore_errors=True)
-    return Network(start, classifier, (*network.folders, folder), is_frozen)
+    order = Order(job, network, stage, train, validation)
+    fulfil([order])
+    return order.trained()
 
 
 def train_network(job: Job, start: Start, train: np.ndarray, validation: np.ndarray) -> Network:
@@ -182,5 +223,7 @@ def outputs(job: Job, network: Network, rows: np.ndarray, with_hidden: bool = Fa
         np.save(folder / "logits.npy", output.logits)
         np.save(folder / "hidden.npy", output.hidden if with_hidden else np.zeros((len(rows), 0)))
 
-    folder = store.stored("outputs", [job.input_key(), network.key(), rows, with_hidden], fill)
+    folder = store.stored(
+        "outputs", [job.input_key(), network.key(), rows, with_hidden], fill, cluster.producing
+    )
     return HeadOutput(np.load(folder / "logits.npy"), np.load(folder / "hidden.npy"))

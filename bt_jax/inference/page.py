@@ -83,7 +83,7 @@ def show_result(result: dict[str, Any], volume: dict[str, Any] | None, with_heat
         )
     text += [
         table([[name, html.Progress(value=str(p), max="1"), f"{p:.1%}"] for name, p in ranked]),
-        html.P(f"Cannot be ruled out: {', '.join(result['prediction_set'])}."),
+        html.P(f"Conformal prediction set: {', '.join(result['prediction_set'])}."),
     ]
     if volume is not None:
         mean = volume["probabilities"][volume["prediction"]]

@@ -52,7 +52,7 @@ class Predictor:
     """A model on the device. It keeps no state between calls, so threads can share it."""
 
     def __init__(self, model: Model) -> None:
-        members = (m._replace(variables=jax.device_put(m.variables)) for m in model.members)
+        members = (m._replace(variables=devices.replicate(m.variables)) for m in model.members)
         self.model = model._replace(members=tuple(members))
         self.classes = model.classes
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -66,7 +67,7 @@ def lower_bound(likelihoods: jax.Array) -> jax.Array:
     return best - 8 * jnp.finfo(best.dtype).eps * (1 + jnp.abs(best))  # room for rounding
 
 
-@jax.jit(static_argnames=("particles", "iterations"))
+@jax.jit(static_argnames=("particles", "iterations", "mesh"))
 def fit(
     probabilities: jax.Array,
     labels: jax.Array,
@@ -75,6 +76,7 @@ def fit(
     coefficients: Coefficients,
     particles: int,
     iterations: int,
+    mesh: Mesh | None,
 ) -> EnsembleFit:
     likelihoods = true_class(probabilities, labels)
     models, bound = len(likelihoods), lower_bound(likelihoods)
@@ -87,6 +89,7 @@ def fit(
         iterations,
         coefficients=coefficients,
         project=to_simplex,
+        mesh=mesh,
         start=jnp.vstack([jnp.ones(models), jnp.eye(models)]),  # the average, and each alone
         target=jnp.where(jnp.asarray(tolerance) > 0, bound + tolerance, -jnp.inf),
     )
@@ -103,6 +106,7 @@ def fit_ensemble_weights(
     tolerance: ArrayLike = 0.0,
     *,
     coefficients: Coefficients = Coefficients(),  # noqa: B008 (immutable)
+    mesh: Mesh | None = None,
 ) -> EnsembleFit:
     """Weights for (models, rows, classes) probabilities, given each row's class number.
 
@@ -121,7 +125,7 @@ def fit_ensemble_weights(
         raise UserError(f"Labels must be integers from 0 to {values.shape[2] - 1}.")
     if concrete and not 0 <= values.min() <= values.max() <= 1.001:
         raise UserError("Probabilities must lie between 0 and 1. Logits need a softmax first.")
-    return fit(values, targets, key, tolerance, coefficients, particles, iterations)
+    return fit(values, targets, key, tolerance, coefficients, particles, iterations, mesh)
 
 
 @jax.jit(static_argnames="rounds")

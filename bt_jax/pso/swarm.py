@@ -12,6 +12,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
@@ -94,7 +95,7 @@ def move(swarm: Swarm, key: jax.Array, space: Space, coefficients: Coefficients)
     )
 
 
-@jax.jit(static_argnames=("particles", "iterations"))
+@jax.jit(static_argnames=("particles", "iterations", "mesh"))
 def fly(
     cost: PointFunction,
     key: jax.Array,
@@ -104,8 +105,13 @@ def fly(
     target: ArrayLike,
     particles: int,
     iterations: int,
+    mesh: Mesh | None,
 ) -> Minimum:
     def evaluate(swarm: Swarm) -> Swarm:
+        if mesh is not None:
+            swarm = jax.lax.with_sharding_constraint(
+                swarm, NamedSharding(mesh, PartitionSpec(mesh.axis_names))
+            )
         costs = jax.vmap(cost)(swarm.positions)
         if costs.shape != (particles,):
             raise UserError(f"The cost must return one number, not the shape {costs.shape[1:]}.")
@@ -142,12 +148,14 @@ def minimize(
     project: PointFunction | None = None,
     start: jax.Array | None = None,
     target: ArrayLike = -np.inf,
+    mesh: Mesh | None = None,
 ) -> Minimum:
     """Minimise `cost`, a JAX function of one point, over a box.
 
     `project` keeps particles on a feasible set, `start` holds points to begin from, and the run
     ends early once the cost is at most `target`. A cost of NaN counts as infinite. Pass the cost's
     data through `jax.tree_util.Partial`, and other data of the same shape needs no new compilation.
+    With a `mesh`, its devices share the particles.
     """
     if particles < 1 or iterations < 1:
         raise UserError("A swarm needs at least one particle and one iteration.")
@@ -163,4 +171,6 @@ def minimize(
         return function if isinstance(function, Partial) else Partial(function)
 
     space = Space(bounds[0], bounds[1], project and as_pytree(project))
-    return fly(as_pytree(cost), key, space, coefficients, start, target, particles, iterations)
+    return fly(
+        as_pytree(cost), key, space, coefficients, start, target, particles, iterations, mesh
+    )

@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from bt_jax.errors import UserError, first_line
+
 Tree = TypeVar("Tree")
 
 
@@ -17,9 +19,15 @@ def manager(folder: Path) -> Iterator[Any]:
     import orbax.checkpoint as orbax  # takes seconds, and short stages never need it
 
     logging.getLogger("absl").setLevel(logging.ERROR)
+    alone = {jax.process_index()}  # the other processes must not be waited for
     options = orbax.CheckpointManagerOptions(
-        max_to_keep=1, cleanup_tmp_directories=True, enable_async_checkpointing=False
+        max_to_keep=1,
+        create=False,
+        cleanup_tmp_directories=True,
+        enable_async_checkpointing=False,
+        multiprocessing_options=orbax.options.MultiprocessingOptions(min(alone), alone),
     )
+    folder.mkdir(exist_ok=True)
     with orbax.CheckpointManager(folder.resolve(), options=options) as opened:
         yield opened, orbax.args
 
@@ -30,8 +38,14 @@ def numbered(tree: Any) -> dict[str, np.ndarray]:
 
 def save(folder: Path, step: int, tree: Any) -> None:
     """The previous checkpoint is removed only once this one is whole."""
-    with manager(folder) as (opened, arguments):
-        opened.save(step, args=arguments.StandardSave(numbered(tree)))
+    try:
+        with manager(folder) as (opened, arguments):
+            opened.save(step, args=arguments.StandardSave(numbered(tree)))
+    except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
+        raise UserError(
+            f"Cannot write a checkpoint in {folder}: {first_line(error)[:200]}\n"
+            "If the disk is full, make room. The same command goes on from the last checkpoint."
+        ) from error
 
 
 def restore(folder: Path, initial: Tree) -> Tree:

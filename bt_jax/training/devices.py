@@ -1,11 +1,13 @@
-"""What depends on the platform: precision, compiler options and room for data."""
+"""What depends on the platform: precision, sharding, compiler options and room for data."""
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 # XLA's CPU default sends convolutions and products to YNNPACK, which is slower at our shapes than
 # its Eigen kernels. Reductions are the exception.
@@ -13,6 +15,7 @@ CPU_OPTIONS = {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE",
     "xla_cpu_prefer_vector_width": 512,
 }
+GPU_DEVICE_FILES = (Path("/dev/nvidiactl"),)
 CPU_RESIDENT_BYTES = 2**30
 
 
@@ -22,6 +25,37 @@ def on_cpu() -> bool:
 
 def describe() -> str:
     return f"{jax.device_count()} × {jax.devices()[0].device_kind}"
+
+
+def idle_gpu_notice() -> str:
+    has_gpu = any(path.exists() for path in GPU_DEVICE_FILES)
+    if has_gpu and on_cpu() and jax.config.jax_platforms != "cpu":
+        return (
+            'This machine has a GPU, but JAX sees only the CPU. Install: pip install -e ".[cuda]"'
+        )
+    return ""
+
+
+def everywhere() -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.devices()), ("rows",)), PartitionSpec())
+
+
+def by_rows() -> NamedSharding:
+    return NamedSharding(everywhere().mesh, PartitionSpec("rows"))
+
+
+def replicate(tree: Any) -> Any:
+    sharding = everywhere()
+    if jax.process_count() == 1:
+        return jax.device_put(tree, sharding)
+
+    def place(leaf: Any) -> jax.Array:  # `device_put` would send it round, to compare the copies
+        if getattr(leaf, "sharding", None) == sharding:
+            return leaf
+        array = np.asarray(leaf)
+        return jax.make_array_from_callback(array.shape, sharding, lambda _: array)
+
+    return jax.tree.map(place, tree)
 
 
 def compute_dtype(precision: str) -> str:
@@ -57,5 +91,5 @@ def tuned_jit(**options: Any) -> Callable[[Callable], Callable]:
 def fits_on_device(array: np.ndarray) -> bool:
     """Whether this can stay on the device and leave most of it to the network."""
     memory = jax.local_devices()[0].memory_stats()
-    room = memory["bytes_limit"] // 3 if memory else CPU_RESIDENT_BYTES
+    room = memory["bytes_limit"] // 3 if memory else CPU_RESIDENT_BYTES // jax.local_device_count()
     return array.nbytes <= room

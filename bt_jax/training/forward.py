@@ -1,4 +1,4 @@
-"""Running a network over many rows, in batches of one shape."""
+"""Running a network over many rows, in batches of one shape that are shared among all devices."""
 
 import collections
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from bt_jax import progress
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.head import HeadOutput
 from bt_jax.models.layers import Variables
-from bt_jax.training import devices
+from bt_jax.training import cluster, devices
 
 BATCHES_IN_FLIGHT = 4
 
@@ -24,20 +24,23 @@ def batch_size(inputs: np.ndarray) -> int:
 
 
 def map_rows(
-    function: Callable[[np.ndarray], Any], inputs: np.ndarray, rows: np.ndarray, title: str
+    function: Callable[[jax.Array], Any], inputs: np.ndarray, rows: np.ndarray, title: str
 ) -> Any:
     """The pytree that `function` would give for `inputs[rows]`, as NumPy arrays."""
-    size = batch_size(inputs)
+    size, sharding = batch_size(inputs) * jax.device_count(), devices.by_rows()
     waiting: collections.deque = collections.deque()
     results = []
     with progress.bar(title, total=len(rows), unit="image", leave=False, disable=not title) as bar:
         for start in range(0, len(rows), size):
             batch = rows[start : start + size]
-            waiting.append(function(inputs[np.resize(batch, size)]))  # repeats fill the last one
+            filled = inputs[np.resize(batch, size)]  # repeats fill the last one
+            waiting.append(
+                function(jax.make_array_from_callback(filled.shape, sharding, filled.__getitem__))
+            )
             if len(waiting) > BATCHES_IN_FLIGHT:
-                results.append(jax.device_get(waiting.popleft()))
+                results.append(cluster.fetch(waiting.popleft()))
             bar.update(len(batch))
-        results += jax.device_get(list(waiting))
+        results += cluster.fetch(list(waiting))
     return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(rows)], *results)
 
 
@@ -57,7 +60,7 @@ def classify_batch(classifier: Classifier, head: Variables, embedding: jax.Array
 
 def embed(classifier: Classifier, dtype: str, trunk: Variables, images: np.ndarray) -> np.ndarray:
     """What the head takes, for every image."""
-    trunk, rows = jax.device_put(trunk), np.arange(len(images))
+    trunk, rows = devices.replicate(trunk), np.arange(len(images))
     return map_rows(
         lambda batch: embed_batch(classifier, dtype, trunk, batch),
         images,
@@ -75,9 +78,9 @@ def predict(
     with_hidden: bool = False,
 ) -> HeadOutput:
     """The head's outputs, from images or from stored embeddings."""
-    variables = jax.device_put(variables)
+    variables = devices.replicate(variables)
 
-    def run(batch: np.ndarray) -> HeadOutput:
+    def run(batch: jax.Array) -> HeadOutput:
         if batch.ndim == 3:
             batch = embed_batch(classifier, dtype, variables["trunk"], batch)
         output = classify_batch(classifier, variables["head"], batch)

@@ -1,8 +1,13 @@
 """One stage of training: epochs, validation, early stopping and checkpoints."""
 
+import contextlib
 import dataclasses
 import math
+import signal
+import sys
+import threading
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,13 +19,12 @@ from scipy.special import log_softmax
 from bt_jax import progress
 from bt_jax.errors import UserError
 from bt_jax.models.layers import Variables
-from bt_jax.training import checkpoints, devices, forward, step
+from bt_jax.training import checkpoints, cluster, forward, step
 
 HISTORY_COLUMNS = ("train_loss", "train_accuracy", "validation_loss", "validation_accuracy")
-STEPS_IN_FLIGHT = 8
+TERMINATED = threading.Event()
 
 compiled_init = jax.jit(step.init, static_argnums=0)
-compiled_step = devices.tuned_jit(static_argnums=0, donate_argnums=1)(step.train_step)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,6 +44,16 @@ class Stage:
 class Examples(NamedTuple):
     rows: np.ndarray
     labels: np.ndarray  # of those rows alone, so that no other label can have any effect
+
+
+class Task(NamedTuple):
+    stage: Stage
+    variables: Variables
+    inputs: np.ndarray  # images or stored embeddings, for every row
+    train: Examples
+    validation: Examples | None
+    checkpoint_folder: Path
+    checkpoint_seconds: float
 
 
 class Progress(NamedTuple):
@@ -82,84 +96,123 @@ def spread_labels(train: Examples, rows: int) -> np.ndarray:
     return labels
 
 
-def fit(
-    stage: Stage,
-    variables: Variables,
-    inputs: np.ndarray,
-    train: Examples,
-    validation: Examples | None,
-    checkpoint_folder: Path,
-    checkpoint_seconds: float,
-) -> Trained:
-    """Train, or go on from the checkpoint. All randomness follows from the seed and the step."""
-    recipe, (steps, size) = stage.recipe, batches(stage, train, 1).shape
-    rates, key = jax.device_put(rates_for(stage, train)), jax.random.key(stage.seed)
-    # All rows go to the device, so that every split shares one compiled step.
-    labels = spread_labels(train, len(inputs))
-    resident = jax.device_put((inputs, labels)) if devices.fits_on_device(inputs) else None
+@contextlib.contextmanager
+def saving_on_sigterm() -> Iterator[None]:
+    """Let SIGTERM wait for the next checkpoint, then exit as if it had killed the process."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda *_: TERMINATED.set())
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)
+    if TERMINATED.is_set():
+        TERMINATED.clear()
+        progress.say("Saved on SIGTERM. The same command goes on from here.")
+        sys.exit(128 + signal.SIGTERM)
 
-    def advance(state: step.TrainState, batch: np.ndarray) -> step.TrainState:
-        if resident is not None:
-            return compiled_step(recipe, state, rates, *resident, batch, key)
-        return compiled_step(
-            recipe, state, rates, inputs[batch], labels[batch], np.arange(size), key
+
+class Run:
+    """The books of one task, for a driver that takes the steps.
+
+    All randomness follows from the seed and the step, so a resumed run repeats the unbroken one.
+    """
+
+    def __init__(self, task: Task) -> None:
+        stage, variables = task.stage, task.variables
+        self.task, self.steps = task, len(batches(stage, task.train, 1))
+        self.rates, self.labels = (
+            rates_for(stage, task.train),
+            spread_labels(task.train, len(task.inputs)),
+        )
+        self.key = np.asarray(jax.random.PRNGKey(stage.seed))  # plain, so that NumPy can stack it
+        history = np.full((stage.epochs, len(HISTORY_COLUMNS)), np.nan)
+        best, loss = (variables, self.validate(variables)[0]) if stage.patience else ({}, math.inf)
+        start = Progress(compiled_init(stage.recipe, variables), history, best, loss, 0)
+        self.now = cluster.writers_value(checkpoints.restore(task.checkpoint_folder, start))
+        self.done, self.saved_at, self.is_stopped = (
+            int(self.now.state.step),
+            time.monotonic(),
+            False,
+        )
+        name = stage.recipe.classifier.backbone
+        title = f"{name}: training {'the head' if stage.recipe.frozen is None else 'all layers'}"
+        progress.say(title + f", resuming from step {self.done}" * bool(self.done))
+        self.bar = progress.bar(
+            name, total=self.steps * stage.epochs, initial=self.done, unit="step"
         )
 
-    def validate(variables: Variables) -> tuple[float, float]:
-        if validation is None:
+    def next_batches(self) -> np.ndarray:
+        """The rest of this epoch, or nothing if training is over."""
+        stage, epoch = self.task.stage, self.done // self.steps + 1
+        has_stalled = stage.patience and epoch - self.now.best_epoch > stage.patience
+        if epoch > stage.epochs or has_stalled or self.is_stopped:
+            return np.zeros(0, int)
+        return batches(stage, self.task.train, epoch)[self.done % self.steps :]
+
+    def is_due(self) -> bool:
+        return (
+            TERMINATED.is_set() or time.monotonic() - self.saved_at >= self.task.checkpoint_seconds
+        )
+
+    def record(self, state: step.TrainState, count: int) -> None:
+        """Take in the state after `count` of the next batches."""
+        self.now, self.done = self.now._replace(state=state), self.done + count
+        if self.done % self.steps == 0:
+            self.now = self.end_epoch(self.done // self.steps)
+        self.bar.update(count)
+        self.is_stopped = bool(cluster.writers_value(TERMINATED.is_set()))
+        if self.is_stopped:
+            TERMINATED.set()
+        if self.is_due() and cluster.is_writer():
+            checkpoints.save(self.task.checkpoint_folder, self.done, self.now)
+            self.saved_at = time.monotonic()
+
+    def validate(self, variables: Variables) -> tuple[float, float]:
+        if self.task.validation is None:
             return math.nan, math.nan
-        output = forward.predict(
-            recipe.classifier, recipe.dtype, variables, inputs, validation.rows
-        )
-        scores = log_softmax(output.logits, 1)[np.arange(len(output.logits)), validation.labels]
-        return -float(scores.mean()), float(np.mean(output.logits.argmax(1) == validation.labels))
+        recipe, (rows, labels) = self.task.stage.recipe, self.task.validation
+        logits = forward.predict(
+            recipe.classifier, recipe.dtype, variables, self.task.inputs, rows
+        ).logits
+        loss = -log_softmax(logits, 1)[np.arange(len(rows)), labels].mean()
+        return float(loss), float(np.mean(logits.argmax(1) == labels))
 
-    def end_epoch(now: Progress, epoch: int) -> Progress:
+    def end_epoch(self, epoch: int) -> Progress:
+        stage, now = self.task.stage, self.now
         history, variables = now.history.copy(), now.state.variables()
-        history[epoch - 1] = *np.asarray(now.state.totals) / steps, *validate(variables)
-        if not np.isfinite(history[epoch - 1, : 2 if validation is None else 4]).all():
-            setting = "head_learning_rate" if recipe.frozen is None else "learning_rate"
+        scores = history[epoch - 1]
+        scores[:] = *np.asarray(now.state.totals) / self.steps, *self.validate(variables)
+        if not np.isfinite(scores[: 2 if self.task.validation is None else 4]).all():
+            setting = "head_learning_rate" if stage.recipe.frozen is None else "learning_rate"
             raise UserError(
-                f"The loss of {recipe.classifier.backbone} diverged in epoch {epoch}. "
+                f"The loss of {stage.recipe.classifier.backbone} diverged in epoch {epoch}. "
                 f"Lower --config.train.{setting} from {stage.learning_rate:g}."
             )
-        now = now._replace(state=now.state._replace(totals=jnp.zeros(2)), history=history)
+        self.bar.set_postfix_str(
+            f"epoch {epoch}, loss {scores[0]:.3f}"
+            + f", validation {scores[3]:.1%}" * (self.task.validation is not None),
+            refresh=False,
+        )
+        now = now._replace(
+            state=now.state._replace(totals=np.zeros(2, np.float32)), history=history
+        )
         if not stage.patience:
             return now._replace(best_epoch=epoch)
-        if (loss := history[epoch - 1, 2]) < now.best_loss:
+        if scores[2] < now.best_loss:
             # Copied, because the next step takes over the state's buffers.
-            return now._replace(best=copy(variables), best_loss=loss, best_epoch=epoch)
+            return now._replace(best=copy(variables), best_loss=scores[2], best_epoch=epoch)
         return now
 
-    history = np.full((stage.epochs, len(HISTORY_COLUMNS)), np.nan)
-    best, loss = (variables, validate(variables)[0]) if stage.patience else ({}, math.inf)
-    start = Progress(compiled_init(recipe, variables), history, best, loss, 0)
-    now = checkpoints.restore(checkpoint_folder, start)
-    now, saved_at = now._replace(state=jax.device_put(now.state)), time.monotonic()
-    done, title = int(now.state.step), recipe.classifier.backbone
-    del start
-    if done:
-        progress.say(f"{title}: resuming from step {done}")
-    title += " head" if recipe.frozen is None else " all layers"
-
-    with progress.bar(title, total=steps * stage.epochs, initial=done, unit="step") as bar:
-        for epoch in range(done // steps + 1, stage.epochs + 1):
-            if stage.patience and epoch - now.best_epoch > stage.patience:
-                break
-            for batch in batches(stage, train, epoch)[done % steps :]:
-                now, done = now._replace(state=advance(now.state, batch)), done + 1
-                if done % STEPS_IN_FLIGHT == 0:
-                    now.state.step.block_until_ready()
-                if done % steps == 0:
-                    now = end_epoch(now, epoch)
-                    accuracy = now.history[epoch - 1, 3]
-                    bar.set_postfix_str(f"epoch {epoch}, validation {accuracy:.1%}", refresh=False)
-                bar.update()
-                if time.monotonic() - saved_at >= checkpoint_seconds:
-                    checkpoints.save(checkpoint_folder, done, now)
-                    saved_at = time.monotonic()
-    kept = now.best if stage.patience else now.state.variables()
-    return Trained(jax.device_get(kept), now.history[: done // steps], int(now.best_epoch))
+    def result(self) -> Trained:
+        self.bar.close()
+        kept = self.now.best if self.task.stage.patience else self.now.state.variables()
+        return Trained(
+            jax.device_get(kept),
+            self.now.history[: self.done // self.steps],
+            int(self.now.best_epoch),
+        )
 
 
 @jax.jit

@@ -28,7 +28,7 @@ def train_heads(
         own = rates._replace(learning_rate=trial[0], dropout=trial[1])
 
         def run_step(state: step.TrainState, batch: jax.Array) -> tuple[step.TrainState, None]:
-            return step.train_step(recipe, state, own, features, labels, batch, key), None
+            return step.train_step(recipe, state, own, features[batch], labels[batch], key), None
 
         def run_epoch(
             state: step.TrainState, batches: jax.Array

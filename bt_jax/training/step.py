@@ -110,11 +110,9 @@ def train_step(
     rates: Rates,
     inputs: jax.Array,
     labels: jax.Array,
-    batch: jax.Array,
     key: jax.Array,
 ) -> TrainState:
-    """One update on the rows `batch` of the inputs, which stay on the device."""
-    inputs, labels = inputs[batch], labels[batch]
+    """One update on a batch of images or stored embeddings."""
     targets = jax.nn.one_hot(labels, recipe.classifier.classes)
     targets = optax.smooth_labels(targets, rates.label_smoothing)
 

@@ -13,7 +13,7 @@ import pytest
 from bt_jax.errors import UserError
 from bt_jax.experiments.members import Start
 from bt_jax.experiments.run import run
-from bt_jax.training import forward, loop
+from bt_jax.training import drivers, forward
 from tests.helpers import TINY, command, label_table, script, tiny_settings
 
 
@@ -95,7 +95,7 @@ def test_a_folder_is_never_reused_for_another_run(finished, phantoms, tmp_path):
 
 
 def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, monkeypatch):
-    monkeypatch.delattr(loop, "fit")
+    monkeypatch.delattr(drivers, "fit")
     monkeypatch.delattr(forward, "map_rows")
     metrics = run(tiny_settings(phantoms, pso__iterations=7, pso__tolerance=0.0), tmp_path)
     assert metrics["folds"][0]["swarm"]["iterations"] == 7

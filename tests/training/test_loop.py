@@ -10,7 +10,7 @@ from bt_jax import models
 from bt_jax.errors import UserError
 from bt_jax.models.classifier import Classifier
 from bt_jax.settings import AugmentSettings, HeadSettings
-from bt_jax.training import devices, forward, loop, step
+from bt_jax.training import devices, drivers, forward, loop, step
 from tests import tiny  # noqa: F401 (registers its backbones)
 
 RNG = np.random.default_rng(0)
@@ -29,7 +29,9 @@ def fit(folder, recipe=RECIPE, validation_labels=LABELS[30:], **changes):
         loop.Examples(np.arange(30), LABELS[:30]),
         loop.Examples(np.arange(30, 40), validation_labels),
     )
-    return loop.fit(stage, START, IMAGES, *examples, folder / "checkpoints", np.inf)
+    return drivers.fit(
+        [loop.Task(stage, START, IMAGES, *examples, folder / "checkpoints", np.inf)]
+    )[0]
 
 
 def changed_layers(variables):
@@ -56,7 +58,7 @@ def test_frozen_layers_stay_bit_identical_under_weight_decay(tmp_path, everythin
 
 def test_updates_equal_optax_adamw():
     features, head = RNG.normal(size=(8, 16)).astype(np.float32), START["head"]
-    rates, batch = step.Rates(0.01, 0.5, 0.0, 9, np.ones(2)), np.arange(8)
+    rates = step.Rates(0.01, 0.5, 0.0, 9, np.ones(2))
     optimizer = optax.adamw(0.01, weight_decay=0.5, mask=jax.tree.map(lambda x: x.ndim > 1, head))
     state, moments = step.init(RECIPE, {"head": head}), optimizer.init(head)
 
@@ -65,7 +67,7 @@ def test_updates_equal_optax_adamw():
         return optax.softmax_cross_entropy_with_integer_labels(logits, LABELS[:8]).mean()
 
     for _ in range(3):
-        state = step.train_step(RECIPE, state, rates, features, LABELS, batch, jax.random.key(0))
+        state = step.train_step(RECIPE, state, rates, features, LABELS[:8], jax.random.key(0))
         updates, moments = optimizer.update(jax.grad(loss)(head), moments, head)
         head = optax.apply_updates(head, updates)
     for ours, theirs in zip(*map(jax.tree.leaves, (state.variables(), head)), strict=True):

@@ -1,0 +1,163 @@
+"""Run a grid, or a random sample of one, over any settings. The same command again resumes it.
+
+    bt-jax sweep --config=ds3 --workdir=DIR --grid seed 0 1 2 --grid train.learning_rate 1e-4 3e-4
+
+A config file can give its grid as `get_sweep()`, a dict from settings' names to lists of values.
+"""
+
+import argparse
+import contextlib
+import signal
+import sys
+from pathlib import Path
+from typing import Any
+
+from bt_jax.cli import flags
+from bt_jax.errors import UserError
+
+LOG_LINES = 8
+
+
+def parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
+    parser = flags.new_parser("sweep", __doc__, epilog="--config.NAME=VALUE holds for every trial.")
+    parser.add_argument("--config", required=True, metavar="FILE[:VARIANT,...]")
+    parser.add_argument(
+        "--workdir", type=Path, required=True, help="a run folder for each trial goes here"
+    )
+    parser.add_argument("--grid", nargs="+", action="append", default=[], metavar=("NAME", "VALUE"))
+    parser.add_argument(
+        "--samples", type=flags.natural, default=0, help="run this many, drawn at random"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="only list the trials")
+    parser.add_argument("--workers", type=flags.natural, default=0, help="most trials at once")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--pmap", action="store_true", help="train in this program, a network on each device"
+    )
+    where.add_argument(
+        "--slurm",
+        nargs="*",
+        metavar="OPTION=VALUE",
+        help="submit a job array with these sbatch options",
+    )
+    parser.add_argument(
+        "--minutes",
+        type=flags.natural,
+        default=240,
+        help="Slurm's time limit, after which a job requeues",
+    )
+    options, rest = parser.parse_known_args(arguments)
+    return options, flags.parse_overrides(rest)
+
+
+def make_trials(options: argparse.Namespace, fixed: dict[str, Any]) -> list:
+    from bt_jax.experiments.run_folder import default_folder
+    from bt_jax.experiments.sweep import Trial, combinations, spell
+
+    config = flags.import_config(flags.split_variant(options.config)[0])
+    space = {
+        name: values
+        for name, values in getattr(config, "get_sweep", dict)().items()
+        if name not in fixed
+    }
+    space |= {name: values for name, *values in options.grid}
+    if not space or not all(space.values()):
+        raise UserError("Give each setting to sweep as --grid NAME VALUE VALUE ...")
+    space = {
+        name: [flags.parse_value(name, spell(v)) for v in values] for name, values in space.items()
+    }
+    trials = {}
+    for values in combinations(space, options.samples):
+        settings = flags.load_settings(options.config, fixed | values)
+        folder = options.workdir.resolve() / default_folder(settings).name
+        changes = (f"--config.{name}={spell(value)}" for name, value in (fixed | values).items())
+        command = (
+            sys.executable,
+            "-m",
+            "bt_jax",
+            "train",
+            f"--config={options.config}",
+            f"--workdir={folder}",
+        )
+        trials[folder] = Trial(values, settings, folder, (*command, *changes))
+    return list(trials.values())
+
+
+def unfinished(trials: list) -> list:
+    """Raises if a finished trial was made with other data."""
+    from bt_jax.experiments import run_folder
+    from bt_jax.experiments.run import plan
+
+    for trial in trials:
+        if run_folder.is_finished(trial.folder):
+            run_folder.check_free(trial.folder, trial.settings, plan(trial.settings).inputs)
+    return [trial for trial in trials if not run_folder.is_finished(trial.folder)]
+
+
+def run_in_this_program(trials: list) -> None:
+    from bt_jax.experiments.run import plan, run
+    from bt_jax.experiments.side_by_side import train_side_by_side
+
+    plans = []
+    for trial in trials:
+        with contextlib.suppress(UserError):  # it comes again below, and is logged there
+            plans.append(plan(trial.settings))
+    train_side_by_side(plans)
+    for trial in trials:
+        try:
+            run(trial.settings, trial.folder)
+        except UserError as error:
+            trial.log.parent.mkdir(exist_ok=True)
+            trial.log.write_text(f"error: {error}\n", encoding="utf-8")
+
+
+def main(arguments: list[str]) -> None:
+    options, fixed = parse(arguments)
+    trials = make_trials(options, fixed)
+    if options.dry_run:
+        print("\n".join(trial.describe() for trial in trials))
+        return
+
+    import jax
+
+    from bt_jax.data.tables import write_csv
+    from bt_jax.experiments import launchers, run_folder
+    from bt_jax.experiments.sweep import leaderboard
+
+    if not options.pmap:
+        jax.config.update("jax_platforms", "cpu")  # the accelerators are the trials'
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    folder = flags.output_folder(options.workdir, "sweep").resolve()
+    with run_folder.exclusive(folder):
+        waiting = unfinished(trials)
+        print(
+            f"{len(trials)} trials, of which {len(trials) - len(waiting)} are finished.",
+            file=sys.stderr,
+        )
+        if options.pmap:
+            run_in_this_program(waiting)
+        elif options.slurm is None:
+            launchers.run_locally(waiting, options.workers)
+        elif waiting:
+            sbatch = {
+                name: value or True
+                for name, _, value in (option.partition("=") for option in options.slurm)
+            }
+            launchers.run_on_slurm(waiting, folder, options.workers, options.minutes, sbatch)
+        write_csv(folder / "leaderboard.csv", board := leaderboard(trials))
+    if len(board):
+        print("Synthetic data. " * trials[0].settings.is_synthetic + "Ranked on validation:")
+        print(board.to_string(index=False))
+    if failed := [trial for trial in trials if not run_folder.is_finished(trial.folder)]:
+        raise UserError(
+            f"{len(failed)} of {len(trials)} trials failed." + "".join(map(failure, failed))
+        )
+
+
+def failure(trial: Any) -> str:
+    lines = (
+        trial.log.read_text("utf-8", "replace").splitlines()
+        if trial.log.exists()
+        else ["It never started."]
+    )
+    return "\n    ".join([f"\n  {trial.describe()}, from {trial.log}:", *lines[-LOG_LINES:]])

@@ -1,0 +1,50 @@
+"""Training many runs' networks in one program, one on each device."""
+
+import itertools
+from collections.abc import Sequence
+
+import jax
+
+from bt_jax import progress
+from bt_jax.errors import UserError
+from bt_jax.experiments import stages
+from bt_jax.experiments.candidates import trial_rows
+from bt_jax.experiments.run import Plan
+from bt_jax.experiments.stages import Network, Order
+
+
+def train_side_by_side(plans: Sequence[Plan]) -> None:
+    """Fill the store with every seed's, fold's and learning rate's networks, for the runs to find."""
+    chains = []  # each network so far, and its stages
+    for job, starts, splits, _ in plans:
+        if job.settings.pipeline == "fusion_svm" or job.settings.search.enabled:
+            continue  # the first trains nothing, and the second does not yet know what
+        for start, split in itertools.product(starts, splits):
+            network = Network(start, start.classifier(job.settings, len(job.dataset.classes)))
+            for rows in trial_rows(split):
+                chains.append(
+                    [
+                        Order(job, network, s, *rows)
+                        for s in stages.plan_stages(job, start, network.classifier)
+                    ]
+                )
+
+    while chains:
+        alike: dict[tuple, dict] = {}
+        for order, *_ in chains:
+            if not order.folder().exists():
+                shape = order.stage.recipe, min(order.stage.batch_size, len(order.train))
+                alike.setdefault(shape, {})[order.folder()] = order
+        for orders in (list(group.values()) for group in alike.values()):
+            for first in range(0, len(orders), jax.local_device_count()):
+                try:
+                    stages.fulfil(orders[first : first + jax.local_device_count()])
+                except UserError as error:
+                    progress.say(
+                        f"{error}\nThe networks of this group are left to their own trials."
+                    )
+        chains = [
+            [rest[0]._replace(network=order.trained()), *rest[1:]]
+            for order, *rest in chains
+            if rest and order.folder().exists()
+        ]

@@ -1,0 +1,110 @@
+"""The two ways to put the one train step on many devices."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from bt_jax.training import devices, loop, step
+
+STEPS_IN_FLIGHT = 8
+
+
+@devices.tuned_jit(static_argnums=0, donate_argnums=1)
+def sharded_step(
+    recipe: step.Recipe,
+    state: step.TrainState,
+    rates: step.Rates,
+    inputs: jax.Array,
+    labels: jax.Array,
+    batch: jax.Array,
+    key: jax.Array,
+) -> step.TrainState:
+    """Each device takes a share of the batch. Batch statistics are those of the whole batch."""
+    inputs, labels = jax.lax.with_sharding_constraint(
+        (inputs[batch], labels[batch]), devices.by_rows()
+    )
+    state = step.train_step(recipe, state, rates, inputs, labels, key)
+    return jax.lax.with_sharding_constraint(state, devices.everywhere())
+
+
+def fit_on_mesh(run: loop.Run) -> None:
+    """One run over all devices."""
+    task, recipe = run.task, run.task.stage.recipe
+    rates, key = devices.replicate((run.rates, run.key))
+    # All rows go to the device, so that every split shares one compiled step.
+    resident = (
+        devices.replicate((task.inputs, run.labels))
+        if devices.fits_on_device(task.inputs)
+        else None
+    )
+    state = devices.replicate(run.now.state)
+    while len(batches := run.next_batches()[:STEPS_IN_FLIGHT]):
+        for batch in batches:
+            data = (
+                (*resident, batch)
+                if resident
+                else (task.inputs[batch], run.labels[batch], np.arange(len(batch)))
+            )
+            state = sharded_step(recipe, state, rates, *data, key)
+        run.record(jax.block_until_ready(state), len(batches))
+        state = run.now.state._replace(totals=devices.replicate(np.asarray(run.now.state.totals)))
+
+
+def step_if_active(
+    recipe: step.Recipe, state: step.TrainState, active: jax.Array, *arguments: Any
+) -> step.TrainState:
+    updated = step.train_step(recipe, state, *arguments)
+    return jax.tree.map(lambda new, old: jnp.where(active, new, old), updated, state)
+
+
+pmapped_step = jax.pmap(step_if_active, static_broadcasted_argnums=0, donate_argnums=1)
+
+
+def fit_by_pmap(runs: Sequence[loop.Run]) -> None:
+    """One run on each device. They share a recipe and a batch size, and wait at each epoch's end."""
+
+    def stack(trees: list) -> Any:
+        return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+    recipe, rates, keys = (
+        runs[0].task.stage.recipe,
+        stack([r.rates for r in runs]),
+        stack([r.key for r in runs]),
+    )
+    while max(lengths := [len(plan) for plan in (run.next_batches() for run in runs)]):
+        # A run that has nothing left to do repeats a batch, and its update is dropped.
+        plans = [
+            run.next_batches() if n else loop.batches(run.task.stage, run.task.train, 1)
+            for run, n in zip(runs, lengths, strict=True)
+        ]
+        states = stack([run.now.state for run in runs])
+        for number in range(max(lengths)):
+            batches = [plan[number % len(plan)] for plan in plans]
+            data = stack(
+                [(r.task.inputs[b], r.labels[b]) for r, b in zip(runs, batches, strict=True)]
+            )
+            states = pmapped_step(recipe, states, number < np.array(lengths), rates, *data, keys)
+            if number % STEPS_IN_FLIGHT == 0:
+                jax.block_until_ready(states)
+                if any(run.is_due() for run, n in zip(runs, lengths, strict=True) if n):
+                    break
+        states = jax.device_get(states)
+        for index, (run, length) in enumerate(zip(runs, lengths, strict=True)):
+            if length:
+                run.record(
+                    jax.tree.map(lambda x, index=index: x[index], states), min(length, number + 1)
+                )
+
+
+def fit(tasks: Sequence[loop.Task]) -> list[loop.Trained]:
+    """Train, or go on from the checkpoints."""
+    with loop.saving_on_sigterm():
+        runs = [loop.Run(task) for task in tasks]
+        if len(runs) == 1:
+            fit_on_mesh(runs[0])
+        else:
+            fit_by_pmap(runs)
+    return [run.result() for run in runs]
