@@ -120,10 +120,12 @@ class FusionSettings:
 @dataclass(frozen=True)
 class SearchSettings:
     enabled: bool = setting(False, "Choose heads, optimisers and the ensemble's members.")
-    poolings: tuple[str, ...] = setting(("average", "flatten"), "Poolings to try.", "average", "flatten")
+    poolings: tuple[str, ...] = setting(
+        ("average", "flatten"), "Poolings to try.", "average", "flatten")
     depths: tuple[int, ...] = setting((1, 2, 3), "Numbers of hidden layers to try.", least=1)
     widths: tuple[int, ...] = setting((64, 128, 256, 512, 1024), "Their widths.", least=1)
-    dropouts: tuple[float, ...] = setting((0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6), "Dropout rates.", below=1)
+    dropouts: tuple[float, ...] = setting(
+        (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6), "Dropout rates.", below=1)
     optimizers: tuple[str, ...] = setting(("adam", "sgd"), "Optimisers to try.", "adam", "sgd")
     learning_rates: tuple[float, ...] = setting((1e-3, 1e-4), "Learning rates to try.")
     repeats: int = setting(5, "Trainings of each backbone, whose mean loss ranks it.", least=1)
@@ -141,8 +143,8 @@ class Settings:
     seed: int = setting(0, "Seeds the split, training and the swarm.", below=2**31 - 2)
     members: tuple[str, ...] = setting(("resnet18",), "Backbones, each `NAME` or `NAME.TAG`.")
     weight_files: tuple[str, ...] = setting((), "Local checkpoints, each `NAME=FILE`.")
-    random_weights: tuple[str, ...] = setting((), "Members that start from random weights, or `all`.")
-    coverage: float = setting(0.95, "How often a conformal set should hold the true class.", below=1)
+    random_weights: tuple[str, ...] = setting((), "Members with random weights, or `all`.")
+    coverage: float = setting(0.95, "How often conformal sets should hold the truth.", below=1)
     published_accuracy: float = setting(0.0, "The paper's figure, for comparisons.", below=1.001)
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
@@ -203,7 +205,7 @@ def check(settings: Settings) -> None:
         "augment.brightness takes two numbers.": len(settings.augment.brightness) != 2,
         "train.head_epochs and train.epochs cannot both be 0.": not train.head_epochs
         + train.epochs,
-        "split.inner_folds, train.refit and the search are for the ensemble and fine_tune pipelines.": (
+        "The fusion pipelines take no split.inner_folds, train.refit or search.": (
             settings.pipeline in ("fusion_svm", "cvg_net")
             and (split.inner_folds or train.refit or settings.search.enabled)
         ),

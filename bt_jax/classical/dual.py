@@ -1,4 +1,4 @@
-"""One SVM's dual problem, by SMO with second-order selection (Fan, Chen and Lin, 2005). With β = yα:
+"""One SVM's dual problem, by SMO with second-order selection (Fan et al., 2005). With β = yα:
 
     minimise ½ βᵀKβ − yᵀβ    subject to  Σβ = 0  and  0 ≤ yβ ≤ C
 

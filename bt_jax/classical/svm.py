@@ -176,7 +176,7 @@ def evaluate(problem: Problem, masks: jax.Array, C: jax.Array) -> Solution:
 def cross_validate(
     features: ArrayLike, labels: ArrayLike, fold_of_row: ArrayLike, masks: ArrayLike, C: ArrayLike
 ) -> Solution:
-    """Predict each row with the SVM of the other folds, for (masks, features) and one C for each."""
+    """Predict each row from the other folds, for (masks, features) and one C for each mask."""
     problem = prepare(features, labels, fold_of_row)
     if is_concrete(C) and not (np.isfinite(C) & np.greater(C, 0)).all():
         raise UserError("C must be positive and finite.")

@@ -1,6 +1,7 @@
 """The commands. Each module has `main(arguments)`, and imports JAX only once flags are read."""
 
 import importlib
+import io
 import os
 import sys
 
@@ -42,6 +43,8 @@ def main(command: str = "") -> None:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
         configure_jax()
+        if isinstance(sys.stdout, io.TextIOWrapper):  # names in any script, under any locale
+            sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         importlib.import_module(f"bt_jax.cli.{command}").main(arguments)
     except (UserError, OSError) as error:
         sys.exit(f"error: {error}")

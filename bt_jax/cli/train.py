@@ -16,7 +16,7 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
     lines = [
         f"\n{metrics['name']}. {PROTOCOL_LABELS[metrics['protocol']]}.",
         *caveats(metrics),
-        f"Test accuracy in % (95% interval), on {test['count']:,} images in {test['groups']:,} groups:",
+        f"Test accuracy in % (95% interval), {test['count']:,} images, {test['groups']} groups:",
         *(f"  {m['name']:{width}}  {shown(m, 'accuracy')}" for m in metrics["methods"]),
         f"\nResults are in {folder}. Open {folder / 'report.html'}",
     ]

@@ -33,8 +33,8 @@ def extract(path: Path, folder: Path) -> None:
         size = sum(member.file_size for member in members)
         if size > MAX_UNPACKED_BYTES or len(members) > MAX_MEMBERS:
             raise UserError(
-                f"{path} unpacks to {size / 2**30:.0f} GiB in {len(members):,} files, past the limit "
-                f"of {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files."
+                f"{path} unpacks to {size / 2**30:.0f} GiB in {len(members):,} files, past the "
+                f"limit of {MAX_UNPACKED_BYTES >> 30} GiB or {MAX_MEMBERS:,} files."
             )
         if size > shutil.disk_usage(folder).free:
             raise UserError(

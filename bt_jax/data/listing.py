@@ -1,6 +1,7 @@
 """A data set before any image is opened."""
 
 import os
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,6 +46,8 @@ def candidate_files(root: Path) -> list[str]:
             raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
         found = []
         for child in children:
+            if re.search("[\udc80-\udcff]", child.name):  # how Python holds undecodable bytes
+                raise UserError(f"The name of {os.fsencode(child)!r} is not UTF-8. Rename it.")
             if child.is_dir():
                 found += walk(Path(child), f"{prefix}{child.name}/", ancestors | {real})
             elif Path(child.name).suffix.lower() not in DOCUMENTS:

@@ -111,9 +111,10 @@ def check(split: Split, dataset: Dataset, units: np.ndarray) -> None:
     if faults:
         counts = (f"{n}: {len(set(units[labels == i]))}" for i, n in enumerate(dataset.classes))
         raise UserError(
-            f"There are too few independent groups for this split: {faults[0]}. Copies of an image, "
-            "slices of a patient and files of a subfolder form one group, and training may not use "
-            f"a held-out group. Groups by class: {', '.join(counts)}. `bt-jax audit` shows them."
+            f"There are too few independent groups for this split: {faults[0]}. Copies of an "
+            "image, slices of a patient and files of a subfolder form one group, and training may "
+            f"not use a held-out group. Groups by class: {', '.join(counts)}. "
+            "`bt-jax audit` shows them."
         )
 
 
@@ -136,8 +137,8 @@ def describe_splits(
         if len(split.left_out):
             notes.append(
                 f"{f'Fold {split.fold}' if split.fold else 'The given split'} separates groups. "
-                f"Its {len(split.test):,} test rows are kept, and {len(split.left_out):,} relatives "
-                "of held-out rows are left out of training (see left_out.csv)."
+                f"Its {len(split.test):,} test rows are kept, and {len(split.left_out):,} "
+                "relatives of held-out rows are left out of training (see left_out.csv)."
             )
     return notes
 

@@ -1,5 +1,6 @@
 """Label tables (CSV, TSV or XLSX) as people save them, and the CSV files that we write."""
 
+import contextlib
 import csv
 import io
 import re
@@ -120,7 +121,11 @@ def entries_of(table: Path, number: int, cells: dict[str, str]) -> list[Entry]:
     if (table.parent / path).is_dir():  # a DICOM series, say
         inside = candidate_files(table.parent / path)
         paths = [f"{path.rstrip('/')}/{name}" for name in inside] or paths
-    fold = re.sub(r"^0*([0-9]+)([.,]0+)?$", r"\1", folded(cells.get("fold", "")))
+    fold = folded(cells.get("fold", ""))
+    if fold.startswith("#") or fold in ("nan", "n/a", "na"):
+        raise UserError(f"{table}, row {number}, has {cells['fold']!r} for its fold.")
+    with contextlib.suppress(ValueError):  # 1, 01 and 1,0 are one fold
+        fold = f"{float(fold.replace(',', '.')):.15g}"
     split = PARTS.get(bare(cells.get("split", "")), "")
     patient, group = cells.get("patient", ""), cells.get("group", "")
     return [

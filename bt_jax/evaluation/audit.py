@@ -147,8 +147,8 @@ def write_audit(
         f"{len(rows):,} images form {rows['family'].nunique():,} copy families and "
         f"{rows['group'].nunique():,} groups. The largest group has "
         f"{rows['group'].value_counts().max():,} images.",
-        f"{given.name}: {leaks['with_relative']:,} of {leaks['test_images']:,} test images have a copy "
-        "or a slice of the same patient in training."
+        f"{given.name}: {leaks['with_relative']:,} of {leaks['test_images']:,} test images have "
+        "a copy or a slice of the same patient in training."
         + " A score on it is optimistic."
         * bool(leaks["with_relative"]),
         f"{len(conflicts):,} images have a copy under another label. {len(flawed):,} are blank or "
@@ -173,7 +173,7 @@ def write_audit(
         images = images.join(shared)
         findings.append(
             f"{sum(shared['copy_in_other'] != ''):,} images have a copy in {other[0]}, and "
-            f"{shared['relative_in_other'].sum():,} have a copy or a slice of the same patient there."
+            f"{shared['relative_in_other'].sum():,} have a copy or the same patient there."
         )
     write_csv(folder / "images.csv", images)
     tables: dict[str, Any] = count_tables(rows) | {

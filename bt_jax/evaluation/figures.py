@@ -6,8 +6,8 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from cycler import cycler
 import numpy as np
+from cycler import cycler
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 from sklearn.metrics import roc_curve

@@ -1,6 +1,7 @@
 """Offline HTML pages, and the tables and pictures in them."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -56,14 +57,18 @@ def shown(scores: dict[str, Any], name: str) -> str:
     return f"{point} ({ends[0]} to {ends[1]})" if ends else point
 
 
+def mean_and_deviation(rates: Sequence[float]) -> str:
+    return f"{100 * np.mean(rates):.1f} ± {100 * np.std(rates, ddof=1):.1f}"
+
+
 def caveats(metrics: dict[str, Any]) -> list[str]:
     """What must stand beside every figure of this run."""
     found = ["Synthetic data: these figures say nothing about real MRI."] * metrics["synthetic"]
     if metrics["protocol"] in ("paper", "seen"):
         overlap = metrics["overlap"]
         found.append(
-            f"{PROTOCOL_LABELS[metrics['protocol']]}: {overlap['with_relative']:,} of {overlap['test_images']:,} "
-            "test images have a relative in training."
+            f"{PROTOCOL_LABELS[metrics['protocol']]}: {overlap['with_relative']:,} of "
+            f"{overlap['test_images']:,} test images have a relative in training."
         )
     return found
 

@@ -10,7 +10,13 @@ import pandas as pd
 
 from bt_jax import store
 from bt_jax.errors import UserError
-from bt_jax.evaluation.pages import PROTOCOL_LABELS, shown, write_page, write_tables
+from bt_jax.evaluation.pages import (
+    PROTOCOL_LABELS,
+    mean_and_deviation,
+    shown,
+    write_page,
+    write_tables,
+)
 from bt_jax.experiments import run_folder
 
 
@@ -47,8 +53,7 @@ def summary(repeats: Sequence[dict[str, Any]]) -> str:
     tests = [run["metrics"]["test"] for run in repeats]
     if len(tests) < 2:
         return shown(tests[0], "accuracy") if tests else "not run"
-    accuracies = 100 * np.array([test["accuracy"] for test in tests])
-    return f"{accuracies.mean():.1f} ± {accuracies.std(ddof=1):.1f} ({len(tests)} seeds)"
+    return f"{mean_and_deviation([test['accuracy'] for test in tests])} ({len(tests)} seeds)"
 
 
 def leak(repeats: Sequence[dict[str, Any]]) -> str:

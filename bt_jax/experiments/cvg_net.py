@@ -10,6 +10,7 @@ import numpy as np
 from bt_jax import progress, store
 from bt_jax.data.splits import Split
 from bt_jax.errors import UserError
+from bt_jax.evaluation.pages import mean_and_deviation
 from bt_jax.experiments import stages
 from bt_jax.experiments.candidates import train_candidate
 from bt_jax.experiments.members import Start
@@ -100,11 +101,11 @@ def cvg_net(job: Job, starts: list[Start], split: Split) -> Outcome:
         progress.say(f"Fitting {title}")
         probabilities, seconds = fit_and_predict(name, smote, train, labels, queries, seed)
         methods[title] = Scores(*np.split(probabilities, [len(split.validation)]))
-        accuracies = 100 * np.array(fold_accuracies(job, split, features, name, smote))
+        accuracies = fold_accuracies(job, split, features, name, smote)
         table.append(
             {
                 "Method": title,
-                f"{len(accuracies)}-fold accuracy, %": f"{accuracies.mean():.1f} ± {accuracies.std(ddof=1):.1f}",
+                f"{len(accuracies)}-fold accuracy, %": mean_and_deviation(accuracies),
                 "Fit and predict, s": f"{seconds:.2f}",
             }
         )

@@ -15,7 +15,7 @@ from bt_jax import progress
 from bt_jax.errors import UserError, first_line
 from bt_jax.experiments.sweep import Trial
 
-REQUEUE_WAIT_SECONDS = 120
+REQUEUE_WAIT_SECONDS, POLL_SECONDS = 120, 10
 
 
 def start(command: Sequence[str], log: Path, **variables: str) -> subprocess.Popen:
@@ -105,5 +105,13 @@ def run_on_slurm(
     except RuntimeError as error:
         raise UserError(f"Cannot submit to Slurm: {first_line(error)}") from error
     progress.say(f"Submitted {', '.join(job.job_id for job in jobs)}. They go on if you stop this.")
-    for job in progress.bar("Trials", jobs):
-        job.wait()
+    while is_queued(jobs[0].job_id.partition("_")[0]):
+        time.sleep(POLL_SECONDS)
+
+
+def is_queued(array_id: str) -> bool:
+    """submitit's own `wait` needs Slurm's accounting, which not every cluster has."""
+    listed = subprocess.run(
+        ["squeue", "--me", "--all", "--noheader", "--format=%F"], capture_output=True, text=True
+    )
+    return listed.returncode != 0 or array_id in listed.stdout.split()

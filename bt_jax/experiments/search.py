@@ -98,7 +98,8 @@ def search_members(
         return {
             "Backbone": start.name,
             "Shapes screened": f"{len(screened[start])} of {len(shapes)}",
-            "Head": f"{head.pooling}, {len(head.units)} × {head.units[0]}, dropout {head.dropout:g}",
+            "Head": f"{head.pooling}, {len(head.units)} × {head.units[0]}",
+            "Dropout": f"{head.dropout:g}",
             "Optimiser": f"{train.optimizer} {train.head_learning_rate:g}",
             "Trainings": len(trained.get(start, ())),
             "Mean loss": f"{losses[start]:.3f}" if start in losses else "",

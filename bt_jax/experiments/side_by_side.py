@@ -14,7 +14,7 @@ from bt_jax.experiments.stages import Network, Order
 
 
 def train_side_by_side(plans: Sequence[Plan]) -> None:
-    """Fill the store with every seed's, fold's and learning rate's networks, for the runs to find."""
+    """Fill the store with all these runs' networks, for the runs themselves to find."""
     chains = []  # each network so far, and its stages
     for job, starts, splits, _ in plans:
         if job.settings.pipeline == "fusion_svm" or job.settings.search.enabled:

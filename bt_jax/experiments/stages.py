@@ -96,8 +96,8 @@ def plan_stages(job: Job, start: Start, classifier: Classifier) -> list[loop.Sta
     else:
         phases = [(None, train.head_epochs, train.head_learning_rate)]
         if train.epochs:
-            frozen = classifier.leading_layers(train.frozen_convolutions)
-            phases.append((frozen, train.epochs, train.learning_rate))
+            leading = classifier.leading_layers(train.frozen_convolutions)
+            phases.append((leading, train.epochs, train.learning_rate))
     stages = []
     for frozen, epochs, learning_rate in phases:
         changes = augment if frozen is not None or augment.head_stage else AugmentSettings()

@@ -51,7 +51,7 @@ It is for research, not for diagnosis.
 ## Limits
 
 Other scanners, sequences and hospitals can lower the accuracy a great deal. The model names one of
-its classes for any input; the `unfamiliar` flag catches only input that is far from its training data.
+its classes for any input; the `unfamiliar` flag catches only input far from the training set.
 
 The folder holds no images, file names or patient IDs. It holds a 1,024-bit hash of each training
 image, from which someone who has an image can tell that it was used, and a KNN holds its training

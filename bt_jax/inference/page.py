@@ -7,14 +7,14 @@ from dash import dcc, html
 from bt_jax.inference.service import NOTICE
 
 FACTS = {
-    "glioma": "Gliomas arise from glial cells, within the brain itself. They range from slow-growing "
-    "to aggressive, and often have no sharp border.",
+    "glioma": "Gliomas arise from glial cells, within the brain itself. They range from "
+    "slow-growing to aggressive, and often have no sharp border.",
     "meningioma": "Meningiomas arise from the membranes that cover the brain. Most are benign and "
     "grow slowly, and they usually lie against the inside of the skull.",
     "pituitary": "Pituitary tumours arise in the gland at the base of the brain. Nearly all are "
     "benign, but they can disturb hormones or press on the optic nerves.",
-    "notumor": "None of the tumour types that the model knows was seen in this slice. That does not "
-    "rule out a tumour elsewhere, or another disease.",
+    "notumor": "None of the tumour types that the model knows was seen in this slice. That does "
+    "not rule out a tumour elsewhere, or another disease.",
 }
 
 

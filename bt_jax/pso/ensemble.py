@@ -44,8 +44,8 @@ def lower_bound(likelihoods: jax.Array) -> jax.Array:
     """A loss that no weights can beat.
 
     For any positive w, Jensen's inequality gives  loss(v) ≥ loss(w) − log maxₘ gₘ  for all v on the
-    simplex, where gₘ = mean(pₘ / w·p). That is tight only very near the optimum, nearer than a swarm
-    comes, so w is refined apart by a primal-dual Newton method. The bound holds however that goes.
+    simplex, where gₘ = mean(pₘ / w·p). That is tight only nearer the optimum than a swarm comes,
+    so w is refined apart by a primal-dual Newton method. The bound holds however that goes.
     """
 
     def refine(carry: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple, jax.Array]:

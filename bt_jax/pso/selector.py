@@ -13,7 +13,7 @@ from bt_jax.pso.features import select_features
 
 
 class SwarmSelector(SelectorMixin, BaseEstimator):
-    """Keeps the features that `select_features` picks. Fitting sets `mask_`, `C_` and `accuracy_`."""
+    """Keeps what `select_features` picks. Fitting sets `mask_`, `C_` and `accuracy_`."""
 
     def __init__(
         self,

@@ -29,7 +29,7 @@ def describe() -> str:
 
 def idle_gpu_notice() -> str:
     has_gpu = any(path.exists() for path in GPU_DEVICE_FILES)
-    if has_gpu and on_cpu() and jax.config.jax_platforms != "cpu":
+    if has_gpu and on_cpu() and jax.config.values["jax_platforms"] != "cpu":
         return (
             'This machine has a GPU, but JAX sees only the CPU. Install: pip install -e ".[cuda]"'
         )

@@ -64,7 +64,7 @@ pmapped_step = jax.pmap(step_if_active, static_broadcasted_argnums=0, donate_arg
 
 
 def fit_by_pmap(runs: Sequence[loop.Run]) -> None:
-    """One run on each device. They share a recipe and a batch size, and wait at each epoch's end."""
+    """One run on each device. They share a recipe and a batch size, and end epochs together."""
 
     def stack(trees: list) -> Any:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)

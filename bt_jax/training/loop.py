@@ -196,7 +196,7 @@ class Run:
             refresh=False,
         )
         now = now._replace(
-            state=now.state._replace(totals=np.zeros(2, np.float32)), history=history
+            state=now.state._replace(totals=jnp.zeros(2)), history=history
         )
         if not stage.patience:
             return now._replace(best_epoch=epoch)

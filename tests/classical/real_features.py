@@ -61,7 +61,8 @@ def main(features, labels, groups):
         difference = 100 * np.abs(ours[some] - theirs).max()
         ratio = step * peer_seconds / seconds
         print(
-            f"{precomputed=}: {step * peer_seconds:.1f} s, {ratio:.1f}×, {difference:.2f} points apart",
+            f"{precomputed=}: {step * peer_seconds:.1f} s, {ratio:.1f}×,",
+            f"{difference:.2f} points apart",
             flush=True,
         )
 

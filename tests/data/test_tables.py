@@ -56,6 +56,7 @@ def test_a_workbook_with_a_cover_sheet(tmp_path):
         ("", "no header row"),
         ("name,kind\na.png,x\n", "`path` and `label`"),
         ("path,label,Label\na.png,x,y\n", "two columns headed 'label'"),
+        ("path,label,fold\na.png,x,#REF!\n", "'#REF!' for its fold"),
         ("path,label\na.png,\n", "row 2, has no label"),
         ("path,label\na,b.png,x\n", "row 2, has more cells"),
         ("path,label,split\na.png,x,holdout\n", "'holdout' is not train"),

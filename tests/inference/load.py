@@ -27,9 +27,8 @@ def main(model, folder):
     files = sorted(folder.rglob("*.jpg"))
     files = files[:: len(files) // 50][:50]
     table = pd.read_csv(io.StringIO(script("predict", f"--model={model}", *files).stdout))
-    print(
-        f"predict.py, second start: {timed(script, 'predict', f'--model={model}', files[0])[1]:.1f} s"
-    )
+    _, start = timed(script, "predict", f"--model={model}", files[0])
+    print(f"predict.py, second start: {start:.1f} s")
     with serving(model) as (url, process), ThreadPoolExecutor(16) as pool:
 
         def ask(number):
@@ -42,9 +41,7 @@ def main(model, folder):
             )
 
         seconds = [timed(ask, number)[1] for number in range(50)]
-        print(
-            f"warm request: median {1000 * np.median(seconds):.0f} ms, longest {1000 * max(seconds):.0f} ms"
-        )
+        print(f"warm request: median {np.median(seconds):.3f} s, longest {max(seconds):.3f} s")
         for _ in range(5):
             error, memory = (
                 max(pool.map(ask, range(100))),

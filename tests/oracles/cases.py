@@ -1,6 +1,6 @@
-"""Seeded checkpoints and inputs, shared by the parity tests and the script that stores their answers.
+"""Seeded checkpoints and inputs, for the parity tests and the script that stores their answers.
 
-A manifest lists an original's own tensor names and shapes. Filling it from a seed gives a checkpoint
+A manifest lists an original's own tensor names and shapes. Filled from a seed, it is a checkpoint
 in the original's format without the original's library.
 """
 

@@ -1,4 +1,4 @@
-"""Training under kills and a full disk. Each attempt is a fresh process, forked with its imports done."""
+"""Training under kills and a full disk. Each attempt is a new process, forked after its imports."""
 
 import multiprocessing
 import os
