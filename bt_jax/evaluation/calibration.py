@@ -39,6 +39,6 @@ def calibrate(
     temperature = math.exp(best.x)
     scores = np.exp(tempered_logs(probabilities, temperature))[np.arange(rows), labels]
     # The small-sample correction counts groups, because only those are independent.
-    level = coverage * (1 + 1 / len(set(groups)))
-    threshold = np.quantile(scores, 1 - level, method="lower") if level <= 1 else 0
+    level = min(coverage * (1 + 1 / len(set(groups))), 1)
+    threshold = np.quantile(scores, 1 - level, method="lower")
     return Calibration(temperature, float(threshold), coverage)

@@ -18,7 +18,8 @@ Tree = TypeVar("Tree")
 def manager(folder: Path) -> Iterator[Any]:
     import orbax.checkpoint as orbax  # takes seconds, and short stages never need it
 
-    logging.getLogger("absl").setLevel(logging.ERROR)
+    for name in ("absl", "asyncio", "concurrent.futures"):  # each pending write would log a failure
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     alone = {jax.process_index()}  # the other processes must not be waited for
     options = orbax.CheckpointManagerOptions(
         max_to_keep=1,

@@ -195,9 +195,7 @@ class Run:
             + f", validation {scores[3]:.1%}" * (self.task.validation is not None),
             refresh=False,
         )
-        now = now._replace(
-            state=now.state._replace(totals=jnp.zeros(2)), history=history
-        )
+        now = now._replace(state=now.state._replace(totals=jnp.zeros(2)), history=history)
         if not stage.patience:
             return now._replace(best_epoch=epoch)
         if scores[2] < now.best_loss:

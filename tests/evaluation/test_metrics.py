@@ -98,6 +98,8 @@ def test_calibration_recovers_the_temperature_and_covers():
     )
 
 
-def test_too_few_groups_promise_nothing():
+def test_with_few_groups_the_sets_cover_every_calibration_row():
     probabilities, labels = predictions(0)
-    assert calibrate(probabilities, labels, np.arange(300) % 5, 0.9).sets(probabilities).all()
+    fit = calibrate(probabilities, labels, np.arange(300) % 5, 0.9)
+    sets = fit.sets(fit.apply(probabilities))
+    assert sets[np.arange(300), labels].all() and not sets.all()
