@@ -70,7 +70,10 @@ class SlurmTrial:
     """What submitit runs on a node. It calls `checkpoint` on pre-emption and at the time limit."""
 
     def __call__(self, command: Sequence[str], log: Path) -> None:
-        self.process = start(command, log)
+        # Slurm's warning of the time limit reaches the trial too, and would kill it unsaved.
+        handler = signal.signal(signal.SIGUSR2, signal.SIG_IGN)
+        self.process = start(command, log)  # it inherits "ignore"
+        signal.signal(signal.SIGUSR2, handler)
         if self.process.wait() in (-signal.SIGTERM, 128 + signal.SIGTERM):
             time.sleep(REQUEUE_WAIT_SECONDS)  # ending now would mark the job done, not pre-empted
         if self.process.returncode:
