@@ -38,6 +38,10 @@ def natural(text: str) -> int:
     return int(text)
 
 
+def positive(text: str) -> int:
+    return natural(str(int(text) - 1)) + 1
+
+
 def output_folder(folder: Path, command: str) -> Path:
     """A folder that is new, empty, or holds only an earlier output of the same command."""
     marker = folder / f".bt_jax-{command}"
