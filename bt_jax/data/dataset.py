@@ -100,7 +100,8 @@ def build_dataset(
         notes.append(
             f"{linked.sum():,} images are Figshare slices, and are grouped by its patients."
         )
-    if unknown := int(np.logical_and.reduce([key == "" for key in keys]).sum()):
+    known_groups = rows["group"][np.logical_or.reduce([key != "" for key in keys])]
+    if unknown := int((~rows["group"].isin(known_groups)).sum()):
         notes.append(f"{unknown:,} images have no known patient, and are grouped by copies alone.")
     if unreadable:
         notes.append(f"{len(unreadable):,} unreadable files were skipped.")

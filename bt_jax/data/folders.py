@@ -21,7 +21,7 @@ def class_depth(folders: Folders, categories: set[Folders]) -> int:
 
 def list_folder(root: Path) -> Listing:
     paths = candidate_files(root)
-    if any(path.lower().endswith(".mat") for path in paths):
+    if 2 * sum(path.lower().endswith(".mat") for path in paths) > len(paths):
         return list_figshare(root, paths)
     nested = [tuple(path.split("/")[:-1]) for path in paths]
     named = {f: tuple(name for name in f if bare(name) not in PARTS) for f in set(nested)}

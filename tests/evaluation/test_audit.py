@@ -24,7 +24,7 @@ def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
 
     audit.main([str(data), f"--out={out}", f"--against={tmp_path / 'other'}"])
     assert "8 of 8 test images have a copy" in capsys.readouterr().out
-    images = pd.read_csv(out / "images.csv", index_col="path").fillna("")
+    images = pd.read_csv(out / "images.csv", index_col="path", keep_default_na=False)
     assert images["flags"].value_counts().to_dict() == {
         "": 22,
         "copy under another label": 3,

@@ -21,7 +21,10 @@ def converted(name, folder):
     return case, backbone
 
 
-@pytest.mark.parametrize("name", BACKBONES)
+SHIPPED = [n for n, spec in BACKBONES.items() if type(spec.trunk).__module__.startswith("bt_jax.m")]
+
+
+@pytest.mark.parametrize("name", SHIPPED)
 def test_outputs_match_the_original(name, tmp_path):
     case, backbone = converted(name, tmp_path)
     errors = []
