@@ -90,6 +90,7 @@ def race_swarms(
 ) -> list[dict[str, Any]]:
     """`quality` is the log loss reached."""
     pso.fit_ensemble_weights(probabilities, labels, jax.random.key(0), 1, 1)  # names any bad input
+    data: tuple[jax.Array, jax.Array]
     data, budget = jax.device_put((probabilities, labels)), (particles, iterations)
     likelihoods, early = true_class(*data), f"bt_jax, stopped at a gap of {GAP:g}"
     sizes = f"{len(probabilities)} models × {len(labels):,} rows"

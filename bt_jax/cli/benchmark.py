@@ -60,8 +60,8 @@ def main(arguments: list[str]) -> None:
     }
     print("; ".join(about.values()))
     results = []
-    for problem, particles in itertools.product(problems, options.particles):
-        results += (rows := race_swarms(*problem, particles, options.iterations))
+    for (probabilities, labels), particles in itertools.product(problems, options.particles):
+        results += (rows := race_swarms(probabilities, labels, particles, options.iterations))
         table = pd.DataFrame(rows).drop(columns="work")
         formats = {"quality": "{:.6f}".format}
         text = table.to_string(
