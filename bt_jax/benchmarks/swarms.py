@@ -107,6 +107,7 @@ def evosax(case: Case, predictions: Predictions | None) -> Contender:
 
 def pyswarms(case: Case, predictions: Predictions | None) -> Contender:
     # pyswarms leaves a log file in the working folder, and turns on logging for everyone.
+    logging.disable(logging.INFO)
     scratch = tempfile.TemporaryDirectory()
     with contextlib.chdir(scratch.name):
         from pyswarms.single import GlobalBestPSO
@@ -130,7 +131,6 @@ def pyswarms(case: Case, predictions: Predictions | None) -> Contender:
             swarm = GlobalBestPSO(
                 case.particles, case.dimensions, options, box, bh_strategy="nearest"
             )
-        logging.getLogger().setLevel(logging.WARNING)
         return swarm.optimize(costs, case.iterations, verbose=False)[0]
 
     np.random.seed(0)  # it draws from NumPy's global generator
