@@ -1,6 +1,10 @@
 """All that comes before training: the data, the starting weights and the splits."""
 
+import dataclasses
+import functools
 from typing import NamedTuple
+
+import numpy as np
 
 from bt_jax import progress, store
 from bt_jax.data.dataset import Dataset, build_dataset
@@ -16,7 +20,19 @@ from bt_jax.experiments.members import Start, require_weights, resolve_members
 from bt_jax.experiments.stages import Job
 from bt_jax.settings import DataSettings, Settings
 
-Datasets = dict[tuple[DataSettings, bool], Dataset]
+
+@dataclasses.dataclass(frozen=True)
+class ReadData:
+    dataset: Dataset
+    crop: str
+
+    @functools.cached_property
+    def masks(self) -> np.ndarray | None:
+        """Read on first use, because a run that needs no masks must not fail on a bad one."""
+        return tumour_masks(self.dataset, self.crop)
+
+
+Datasets = dict[tuple[DataSettings, bool], ReadData]
 
 
 class Plan(NamedTuple):
@@ -69,11 +85,12 @@ def plan(settings: Settings, known: Datasets) -> Plan:
     listing = None if source in known else find_data(settings, starts)
     weights = require_weights(starts)  # before the images are read, which takes longer
     if listing:
-        known[source] = build_dataset(listing, data.skip_unreadable, data.link_figshare)
-    dataset = known[source]
+        read = build_dataset(listing, data.skip_unreadable, data.link_figshare)
+        known[source] = ReadData(read, data.crop)
+    dataset = known[source].dataset
     splits = make_splits(dataset, settings.split, settings.protocol == "grouped", settings.seed)
     inputs = {"data": data_digest(dataset), "weights": store.digest(weights)}
-    masks = tumour_masks(dataset, data.crop) if settings.train.mask_weight else None
+    masks = known[source].masks if settings.train.mask_weight else None
     if masks is not None:
         inputs["data"] = store.digest(inputs["data"], masks)
     return Plan(Job(settings, dataset, masks), starts, splits, inputs)

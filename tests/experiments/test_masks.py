@@ -11,6 +11,7 @@ from bt_jax.data.augment import augment, without_lighting
 from bt_jax.data.dataset import pixels
 from bt_jax.data.masks import MASK_SIZE, tumour_masks
 from bt_jax.errors import UserError
+from bt_jax.experiments.planning import plan
 from bt_jax.experiments.run import run
 from bt_jax.settings import AugmentSettings
 from bt_jax.training import drivers
@@ -67,6 +68,23 @@ def test_figshare_files_bring_their_masks(tmp_path):
 def test_a_mask_that_cannot_be_right_is_named(tmp_path, mask, cause):
     with pytest.raises(UserError, match=rf"mask\.png.*{cause}"):
         tumour_masks(one_slice(tmp_path, mask), "head")
+
+
+def test_trials_read_the_masks_once_and_only_if_they_use_them(phantoms, tmp_path):
+    table = label_table(phantoms)
+    table = table[table["path"].str.endswith(".png")].assign(mask="a.png")
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    known = {}
+
+    def masks(**changes):
+        return plan(tiny_settings(tmp_path / "labels.csv", **changes), known).job.masks
+
+    cv2.imwrite(tmp_path / "a.png", 255 - TUMOUR)
+    assert masks() is None
+    cv2.imwrite(tmp_path / "a.png", TUMOUR)
+    first = masks(train__mask_weight=1.0)
+    (tmp_path / "a.png").unlink()
+    assert first.any() and masks(train__mask_weight=2.0) is first
 
 
 def test_a_mask_moves_with_its_image():
