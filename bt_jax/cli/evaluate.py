@@ -15,7 +15,7 @@ def main(arguments: list[str]) -> None:
 
     from bt_jax.data.dataset import build_dataset
     from bt_jax.data.sources import list_source
-    from bt_jax.evaluation.pages import caveats, shown
+    from bt_jax.evaluation.pages import caveats, subset_lines
     from bt_jax.experiments.outside import evaluate_outside
 
     predictor, folder = (
@@ -28,6 +28,6 @@ def main(arguments: list[str]) -> None:
     metrics = evaluate_outside(predictor, dataset, Path(options.data).resolve().name, folder)
     headline = "New slices" if metrics["protocol"] == "outside" else "Overlapping slices"
     print("\n".join([*caveats(metrics), "Accuracy in % (95% interval):"]))
-    for name, scores in {headline: metrics["test"], **metrics["subsets"]}.items():
-        print(f"  {name} ({scores['count']:,}): {shown(scores, 'accuracy')}")
+    for line in subset_lines({headline: metrics["test"], **metrics["subsets"]}):
+        print(f"  {line}")
     print(f"Open {folder / 'report.html'}")

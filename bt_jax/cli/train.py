@@ -10,7 +10,7 @@ from bt_jax.errors import UserError, first_line
 
 
 def summary(metrics: dict[str, Any], folder: Path) -> str:
-    from bt_jax.evaluation.pages import PROTOCOL_LABELS, caveats, shown
+    from bt_jax.evaluation.pages import PROTOCOL_LABELS, caveats, shown, subset_lines
 
     test, width = metrics["test"], max(len(method["name"]) for method in metrics["methods"])
     lines = [
@@ -18,10 +18,7 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
         *caveats(metrics),
         f"Test accuracy in % (95% interval), {test['count']:,} images, {test['groups']} groups:",
         *(f"  {m['name']:{width}}  {shown(m, 'accuracy')}" for m in metrics["methods"]),
-        *(
-            f"{name} ({scores['count']:,}): {shown(scores, 'accuracy')}"
-            for name, scores in metrics.get("subsets", {}).items()
-        ),
+        *subset_lines(metrics.get("subsets", {})),
         f"\nResults are in {folder}. Open {folder / 'report.html'}",
     ]
     if metrics["synthetic"]:

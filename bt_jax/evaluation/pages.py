@@ -57,6 +57,14 @@ def shown(scores: dict[str, Any], name: str) -> str:
     return f"{point} ({ends[0]} to {ends[1]})" if ends else point
 
 
+def subset_lines(subsets: dict[str, dict[str, Any]]) -> list[str]:
+    """The name, size and accuracy of each part of the scored images."""
+    return [
+        f"{name} ({scores['count']:,}): {shown(scores, 'accuracy')}"
+        for name, scores in subsets.items()
+    ]
+
+
 def mean_and_deviation(rates: Sequence[float]) -> str:
     return f"{100 * np.mean(rates):.1f} ± {100 * np.std(rates, ddof=1):.1f}"
 
@@ -98,6 +106,8 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         autoescape=True,
         undefined=jinja2.StrictUndefined,
     )
-    page = environment.get_template(template).render(content, shown=shown)
+    page = environment.get_template(template).render(
+        content, shown=shown, subset_lines=subset_lines
+    )
     with store.replacing(path) as scratch:
         scratch.write_text(page, "utf-8", "backslashreplace")
