@@ -11,6 +11,8 @@ import numpy as np
 RESAMPLES, RESAMPLES_AT_ONCE = 1000, 100
 CALIBRATION_BINS = 15
 PER_CLASS = ("precision", "sensitivity", "specificity", "f1", "auc", "one_vs_rest_accuracy")
+RATES = ("accuracy", "balanced_accuracy", *PER_CLASS)
+TAIL = 0.025
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -88,7 +90,16 @@ def number(value: Any) -> float | None:
 
 def interval(samples: np.ndarray) -> list[float] | None:
     defined = samples[~np.isnan(samples)]
-    return np.percentile(defined, [2.5, 97.5]).tolist() if len(defined) else None
+    return np.quantile(defined, [TAIL, 1 - TAIL]).tolist() if len(defined) else None
+
+
+def rate_interval(samples: np.ndarray, groups: np.ndarray) -> list[float] | None:
+    """Resampling cannot draw an error that it never saw, so a perfect score would seem certain.
+
+    No interval claims more than the exact binomial one does when all `groups` are right, or wrong.
+    """
+    ends, bound = interval(samples), TAIL ** (1 / max(len(set(groups)), 1))
+    return ends and [min(ends[0], bound), max(ends[1], 1 - bound)]
 
 
 def summarize(
@@ -99,20 +110,32 @@ def summarize(
     chunks = [weighted_metrics(probabilities, labels, weights.astype(float)) for weights in samples]
     metrics = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
-    def report(values: dict[str, np.ndarray]) -> dict[str, Any]:
+    def report(values: dict[str, np.ndarray], basis: dict[str, np.ndarray]) -> dict[str, Any]:
+        """`basis` holds the groups on which a rate rests, where those are not all of them."""
         points = {name: number(value[0]) for name, value in values.items()}
-        return points | {f"{name}_interval": interval(value[1:]) for name, value in values.items()}
+        return points | {
+            f"{name}_interval": rate_interval(value[1:], basis.get(name, groups))
+            if name in RATES
+            else interval(value[1:])
+            for name, value in values.items()
+        }
+
+    def class_report(index: int) -> dict[str, Any]:
+        basis = dict.fromkeys(("sensitivity", "f1", "auc"), groups[labels == index]) | {
+            "precision": groups[probabilities.argmax(1) == index],
+            "specificity": groups[labels != index],
+        }
+        return report({metric: metrics[metric][:, index] for metric in PER_CLASS}, basis)
 
     confusion = np.zeros((len(classes),) * 2, int)
     np.add.at(confusion, (labels, probabilities.argmax(1)), 1)
     averages = {name: defined_mean(metrics[name]) for name in PER_CLASS}
-    return report(metrics | averages) | {
+    return report(metrics | averages, {}) | {
         "count": len(labels),
         "groups": len(set(groups)),
         "confusion": confusion.tolist(),
         "per_class": {
-            name: {"count": int(confusion[index].sum())}
-            | report({metric: metrics[metric][:, index] for metric in PER_CLASS})
+            name: {"count": int(confusion[index].sum())} | class_report(index)
             for index, name in enumerate(classes)
         },
     }
@@ -146,7 +169,7 @@ def compare(
         {
             "name": name,
             **brief(probabilities, labels),
-            "accuracy_interval": interval(samples[:, index]),
+            "accuracy_interval": rate_interval(samples[:, index], groups),
             "lead": float(np.mean(correct[:, 0] - correct[:, index])),
             "lead_interval": interval(samples[:, 0] - samples[:, index]),
         }

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
 from bt_jax.evaluation import metrics
@@ -71,6 +72,24 @@ def test_repeated_slices_do_not_narrow_the_interval():
     found = metrics.summarize(probabilities[rows], labels[rows], rows, tuple("abcd"))
     binomial = 2 * 1.96 * np.sqrt(found["accuracy"] * (1 - found["accuracy"]) / 300)
     assert np.ptp(found["accuracy_interval"]) == pytest.approx(binomial, rel=0.12)
+
+
+@pytest.mark.parametrize("count", [4, 23, 200])
+@pytest.mark.parametrize("right", [True, False])
+def test_a_score_of_all_or_nothing_gets_the_exact_binomial_interval(count, right):
+    def exact(trials):
+        return pytest.approx(list(binomtest(trials * right, trials).proportion_ci()))
+
+    groups = np.arange(count).repeat(3)
+    labels = (groups < 3).astype(int)
+    probabilities = np.eye(2)[labels if right else 1 - labels]
+    found = metrics.summarize(probabilities, labels, groups, ("common", "rare"))
+    assert found["accuracy_interval"] == exact(count)
+    assert found["per_class"]["rare"]["sensitivity_interval"] == exact(3)
+    assert found["per_class"]["rare"]["specificity_interval"] == exact(count - 3)
+    assert found["per_class"]["rare"]["precision_interval"] == exact(3 if right else count - 3)
+    compared = metrics.compare({"a": probabilities}, labels, groups)
+    assert compared[0]["accuracy_interval"] == exact(count)
 
 
 def test_comparisons_are_paired():
