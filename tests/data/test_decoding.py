@@ -52,6 +52,13 @@ def turned_with_exif():
     return np.rot90(PICTURE).copy(), exif
 
 
+def with_palette():
+    """Light to dark, so that reading the indices as greys gives another picture."""
+    image = Image.fromarray(255 - PICTURE)
+    image.putpalette(bytes(255 - index for index in range(256) for _ in "RGB"))
+    return image
+
+
 FORMS = {
     "png": lambda: pillow(PICTURE, "PNG"),
     "bmp": lambda: pillow(PICTURE, "BMP"),
@@ -59,7 +66,7 @@ FORMS = {
     "webp": lambda: pillow(PICTURE, "WEBP", lossless=True),
     "rgb": lambda: pillow(Image.fromarray(PICTURE).convert("RGB"), "PNG"),
     "rgba": lambda: pillow(Image.fromarray(PICTURE).convert("RGBA"), "PNG"),
-    "palette": lambda: pillow(Image.fromarray(PICTURE).quantize(256), "PNG"),
+    "palette": lambda: pillow(with_palette(), "PNG"),
     "16-bit": lambda: pillow(WIDE * 257, "PNG"),
     "12-bit": lambda: pillow(WIDE * 16, "TIFF"),
     "12-bit rgb": lambda: cv2.imencode(".png", np.dstack([WIDE * 16] * 3))[1].tobytes(),
