@@ -6,7 +6,7 @@ import platform
 
 import jax
 
-M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX = -1, -4, -8  # from glibc's malloc.h
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 
 
 def usable_cores() -> int:
@@ -26,8 +26,11 @@ def keep_freed_memory() -> None:
     """For a program of our own, before JAX starts its threads.
 
     XLA allocates a CPU step's scratch memory anew each time. glibc would hand it back to the
-    kernel, and the next step would pay a page fault for every 4 KiB of it.
+    kernel, and the next step would pay a page fault for every 4 KiB of it. Only the main
+    thread's arena can keep blocks so large, so steps are dispatched from that thread. One arena
+    for all threads is no substitute: the compiler fragments it, and then each step is slower.
     """
     if platform.libc_ver()[0] == "glibc":
-        for parameter, value in ((M_ARENA_MAX, 1), (M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)):
+        jax.config.update("jax_cpu_enable_async_dispatch", False)
+        for parameter, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, -1)):
             ctypes.CDLL(None).mallopt(parameter, value)
