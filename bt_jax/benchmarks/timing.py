@@ -23,7 +23,6 @@ Contender = Callable[[], float | None]
 Maker = Callable[[], Contender | list[Contender]]
 
 ENOUGH_SECONDS, LONG_SECONDS = 1.0, 25.0
-# Five, because the heap still grows in the first two repeats of a large step.
 USUAL_REPEATS, MOST_REPEATS = 5, 40
 READY: dict[str, Contender] = {}  # in a contender's own process, between its turns
 
