@@ -21,6 +21,19 @@ def pad_widths(x: jax.Array, window: Pair, stride: int, padding: Padding) -> Pad
     return rows, columns
 
 
+def stock_convolve(
+    x: jax.Array, kernel: jax.Array, stride: int, pads: Pads, groups: int = 1
+) -> jax.Array:
+    return lax.conv_general_dilated(
+        x,
+        kernel,
+        (stride, stride),
+        pads,
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+        feature_group_count=groups,
+    )
+
+
 def shifted(x: jax.Array, window: Pair, stride: int, pads: Pads, fill: float = 0) -> list:
     """What each tap of a sliding window sees, in row-major order."""
     x = lax.pad(x, jnp.asarray(fill, x.dtype), [(0, 0, 0), *((*p, 0) for p in pads), (0, 0, 0)])

@@ -8,9 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from bt_jax.models.convolution import convolve, stock_convolve, winograd
+from bt_jax.models.convolution import convolve, stock_convolve
 from bt_jax.models.pooling import max_pool
 from bt_jax.models.windows import pad_widths
+from bt_jax.models.winograd import winograd
 
 CASES = [
     (3, 1, "centred"),
@@ -56,7 +57,7 @@ def test_max_pool_with_ties(size, stride, padding):
     )
 
 
-@pytest.mark.parametrize("width", [4, 7, 10])
+@pytest.mark.parametrize("width", [4, 6, 7, 10])
 def test_winograd(width):
     rng = np.random.default_rng(0)
     inputs = [rng.standard_normal(s, np.float32) for s in ((2, 5, width, 3), (3, 3, 3, 4))]
