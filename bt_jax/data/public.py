@@ -1,12 +1,10 @@
 """The papers' public data sets, and how to download them."""
 
-import threading
-from concurrent.futures import Future, wait
 from pathlib import Path
 from typing import NamedTuple
 
 from bt_jax.data.archives import unpack
-from bt_jax.downloads import download
+from bt_jax.downloads import download, from_kaggle
 from bt_jax.errors import UserError, first_line
 
 
@@ -18,11 +16,13 @@ class PublicSet(NamedTuple):
 
 PUBLIC_SETS = {
     "ds1": PublicSet(3064, "Jun Cheng, doi 10.6084/m9.figshare.1512427, CC BY 4.0"),
-    "ds2": PublicSet(3264, "Sartaj Bhuvaji et al.", "sartajbhuvaji/brain-tumor-classification-mri"),
+    "ds2": PublicSet(
+        3264, "Sartaj Bhuvaji et al.", "sartajbhuvaji/brain-tumor-classification-mri/versions/2"
+    ),
     "ds3": PublicSet(
         7023, "Masoud Nickparvar, CC0", "masoudnickparvar/brain-tumor-mri-dataset/versions/1"
     ),
-    "crystal_clean": PublicSet(21672, "CC0", "mohammadhossein77/brain-tumors-dataset"),
+    "crystal_clean": PublicSet(21672, "CC0", "mohammadhossein77/brain-tumors-dataset/versions/1"),
 }
 DS3_VERSIONS = {7023: 1, 7200: 2}
 FIGSHARE = "https://ndownloader.figshare.com/files"
@@ -33,7 +33,6 @@ FIGSHARE_FILES = {
     "brainTumorDataPublic_2299-3064.zip": (3381302, "b378a80d6174e5317d59eb28430c6652"),
     "cvind.mat": (7005344, "5ea82eb3212c9fcb84290ccf0beb486d"),
 }
-PATIENCE_SECONDS = 4
 
 
 def from_figshare() -> Path:
@@ -42,26 +41,6 @@ def from_figshare() -> Path:
         for name, (number, checksum) in FIGSHARE_FILES.items()
     )
     return unpack(archives, [folds])
-
-
-def from_kaggle(handle: str) -> Path:
-    import kagglehub
-    import requests
-    from kagglesdk import kaggle_env
-
-    result: Future[str] = Future()
-
-    def fetch() -> None:
-        try:
-            result.set_result(kagglehub.dataset_download(handle))
-        except Exception as error:
-            result.set_exception(error)
-
-    # kagglehub sets no timeout, and would wait for minutes behind a firewall that drops packets.
-    threading.Thread(target=fetch, daemon=True).start()
-    if not wait([result], PATIENCE_SECONDS).done:
-        requests.head(kaggle_env.get_endpoint(kaggle_env.get_env()), timeout=PATIENCE_SECONDS)
-    return Path(result.result())
 
 
 def fetch_public(name: str) -> Path:

@@ -1,5 +1,6 @@
 """TensorFlow Datasets without TensorFlow: builders for the papers' sets, and `tfds:NAME`."""
 
+import importlib.util
 import io
 from collections.abc import Iterator
 from pathlib import Path
@@ -110,6 +111,11 @@ def as_string(value: Any) -> str:
 
 
 def list_tfds(name: str) -> Listing:
+    if importlib.util.find_spec("array_record") is None:  # TFDS installs it on Linux alone
+        raise UserError(
+            f"tfds:{name} needs `pip install array-record`, which has no build for Windows. "
+            "There, give the images as a folder or a table."
+        )
     try:
         builder = tfds.builder(name, file_format=FORMAT)
         builder.download_and_prepare()

@@ -59,7 +59,10 @@ def find_data(settings: Settings, starts: list[Start]) -> Listing:
         warn_if_slow(len(listing.entries), len({entry.fold for entry in listing.entries} - {""}))
     else:
         warn_if_slow(PUBLIC_SETS[data.name].images, 5 * (data.name == "ds1"))
-        listing = list_source(str(fetch_public(data.name)))
+        listing = list_source(str(folder := fetch_public(data.name)))
+        if (found := len(listing.entries)) != (expected := PUBLIC_SETS[data.name].images):
+            note = f"{data.name} should have {expected:,} images, but {folder} holds {found:,}."
+            listing = listing._replace(notes=(note, *listing.notes))
     if data.name == "ds3" and (version := DS3_VERSIONS.get(len(listing.entries))):
         note = f"By its {len(listing.entries):,} images, this is version {version} of DS3."
         listing = listing._replace(notes=(note, *listing.notes))

@@ -19,7 +19,7 @@ from bt_jax.models.xception import Xception
 APACHE, BSD, MIT = "Apache-2.0", "BSD-3-Clause", "MIT"
 FC, CLASSIFIER, HEAD = LinearTop("fc"), LinearTop("classifier"), LinearTop("head.fc")
 KERAS = "https://storage.googleapis.com/tensorflow/keras-applications"
-ONNX_ZOO = "https://github.com/onnx/models/raw/b1eeaa1ac722dcc1cd1a8284bde34393dab61c3d/validated"
+ONNX_ZOO = "https://huggingface.co/onnxmodelzoo"
 
 
 def timm(name: str) -> HubWeights:
@@ -93,8 +93,7 @@ BACKBONES: dict[str, BackboneSpec] = {
         timm("regnety_008.pycls_in1k"), licence=MIT, gigamacs=0.8),
     "googlenet": BackboneSpec(
         GoogLeNet(), LinearTop("loss3.classifier"),
-        UrlWeights(f"{ONNX_ZOO}/vision/classification/inception_and_googlenet/inception_v1/model/"
-                   "inception-v1-12.onnx",
+        UrlWeights(f"{ONNX_ZOO}/inception-v1-12/resolve/main/inception-v1-12.onnx",
                    "sha256:814b31a6316873bd03d2d808415ce1f40a7bf48ad88eab5ecc3cdc8dc6cf38ec"),
         224, CAFFE, MIT, smallest_input=61, gigamacs=1.4),
     "small_cnn": BackboneSpec(SmallCNN(), None, None, 128, HALVES, "none", 16, gigamacs=0.06),

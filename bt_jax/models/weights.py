@@ -1,7 +1,5 @@
 """Published weights: download, check, convert and cache."""
 
-import logging
-import re
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +7,6 @@ import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bt_jax import store
-from bt_jax.downloads import download
 from bt_jax.errors import UserError, first_line
 from bt_jax.models.formats import READERS, Shapes, Tensors
 from bt_jax.models.layers import Variables
@@ -63,22 +60,6 @@ def convert(spec: BackboneSpec, path: Path) -> tuple[Variables, Variables]:
     return gather(trunk), gather(top)
 
 
-def from_hub(repository: str) -> Path:
-    import huggingface_hub
-
-    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # retry chatter
-    try:
-        path = Path(huggingface_hub.hf_hub_download(repository, "model.safetensors"))
-    except Exception as error:  # the client passes on those of its HTTP library
-        cause = first_line(error.__cause__ or error)
-        raise UserError(f"Cannot download huggingface.co/{repository}: {cause}") from error
-    # The hub's client names a large file by its SHA-256, but does not check it.
-    blob = path.resolve()
-    if re.fullmatch("[0-9a-f]{64}", blob.name) and store.file_digest(blob) != blob.name:
-        raise UserError(f"{blob} is damaged. Delete it, and it will be downloaded again.")
-    return path
-
-
 def converted_folder(spec: BackboneSpec) -> Path:
     """The cache folder with `trunk.safetensors` and `top.safetensors`, made on first use."""
     source = spec.weights
@@ -86,8 +67,10 @@ def converted_folder(spec: BackboneSpec) -> Path:
         raise UserError(f"There is no weights file at {source}.")
 
     def fill(folder: Path) -> None:
+        from bt_jax.downloads import download, from_hub  # slow to import
+
         if isinstance(source, HubWeights):
-            path = from_hub(source.repository)
+            path = from_hub(source.repository, "model.safetensors")
         elif isinstance(source, UrlWeights):
             path = download(source.url, source.checksum)
         else:

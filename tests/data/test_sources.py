@@ -5,12 +5,15 @@ import zipfile
 
 import numpy as np
 import pytest
+from kagglehub.handle import parse_dataset_handle
 from kagglesdk import kaggle_env
 
+from bt_jax import downloads
 from bt_jax.data import archives, public
 from bt_jax.data.dataset import pixels
 from bt_jax.errors import UserError
-from tests.helpers import head, put_images, read, write_figshare_slice, write_matlab
+from bt_jax.experiments.planning import find_data
+from tests.helpers import head, put_images, read, tiny_settings, write_figshare_slice, write_matlab
 
 LAYOUTS = {
     "published": {
@@ -138,8 +141,20 @@ def test_kaggle_download_and_its_failure(tmp_path, web, kaggle_at):
     assert read(public.fetch_public("ds3")).rows["path"].tolist() == list(LAYOUTS["published"])
 
 
+def test_kaggles_sets_are_pinned_to_a_version():
+    handles = [each.kaggle_handle for each in public.PUBLIC_SETS.values() if each.kaggle_handle]
+    assert all(parse_dataset_handle(handle).is_versioned() for handle in handles)
+
+
+def test_a_download_of_another_size_is_noted(phantoms, monkeypatch):
+    monkeypatch.setattr(public, "from_kaggle", lambda _: phantoms)
+    notes = find_data(tiny_settings("", data__name="ds2"), []).notes
+    assert f"ds2 should have 3,264 images, but {phantoms} holds 128." in notes
+
+
 def test_a_silent_kaggle_is_given_up_on(kaggle_at, monkeypatch):
-    monkeypatch.setattr(public, "PATIENCE_SECONDS", 0.2)
+    monkeypatch.setattr(downloads, "TIMEOUTS", 0.1)
+    monkeypatch.setattr(downloads, "FIRST_WAIT_SECONDS", 0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         kaggle_at(f"http://127.0.0.1:{silent.getsockname()[1]}")
         with pytest.raises(UserError, match="timed out"):

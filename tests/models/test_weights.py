@@ -3,7 +3,6 @@ import hashlib
 import subprocess
 import sys
 
-import huggingface_hub
 import jax
 import numpy as np
 import pytest
@@ -56,20 +55,13 @@ def test_weights_that_cannot_be_had_are_an_error():
         models.load_backbone("resnet18.no_such_tag")
 
 
-def test_a_hub_download_is_checked(checkpoint, tmp_path, empty_cache, monkeypatch):
-    blob = tmp_path / hashlib.sha256(checkpoint.read_bytes()).hexdigest()
-    link, spec = (
-        tmp_path / "model.safetensors",
-        dataclasses.replace(SPEC, weights=models.HubWeights("a/b")),
-    )
-    link.symlink_to(blob)
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *_: link)
-    blob.write_bytes(checkpoint.read_bytes()[:-4] + b"oops")
-    with pytest.raises(UserError, match="damaged"):
-        converted_folder(spec)
-    blob.write_bytes(checkpoint.read_bytes())
+def test_a_converted_cache_needs_neither_the_hub_nor_its_files(
+    checkpoint, empty_cache, monkeypatch
+):
+    spec = dataclasses.replace(SPEC, weights=models.HubWeights("a/b"))
+    monkeypatch.setattr("bt_jax.downloads.from_hub", lambda *_: checkpoint)
     folder = converted_folder(spec)
-    blob.unlink()  # a converted cache needs neither the hub nor its files
+    checkpoint.unlink()
     assert converted_folder(spec) == folder and (folder / "trunk.safetensors").exists()
 
 
