@@ -101,7 +101,7 @@ class TrainSettings:
         0.0, "Weight of a loss that draws the features into the tumour, where a training image "
              "has a mask.")
     refit: bool = setting(False, "Train once more on training and validation rows together.")
-    precision: str = setting("auto", "`auto` is bfloat16 on accelerators and float32 on the CPU.",
+    precision: str = setting("auto", "`auto` is bfloat16 on TPUs and recent GPUs, else float32.",
                              "auto", "float32", "bfloat16")
     checkpoint_seconds: float = setting(60.0, "Time between checkpoints.")
 
@@ -114,6 +114,9 @@ class SwarmSettings:
     cognitive: float = setting(1.5, "Pull toward a particle's own best point (c1).")
     social: float = setting(1.5, "Pull toward the swarm's best point (c2).")
     tolerance: float = setting(1e-5, "Ensembles: stop when the proven gap is under this.")
+    prior_groups: float = setting(
+        0.0, "Grouped ensembles: draw the weights toward the average, by a prior that counts as "
+             "this many groups. Every config starts from 10.")
 
 
 @dataclass(frozen=True)
@@ -165,6 +168,12 @@ class Settings:
     @property
     def is_synthetic(self) -> bool:
         return self.data.name == "phantoms" and not self.data.path
+
+    @property
+    def prior_groups(self) -> float:
+        """`pso.prior_groups`, where it applies."""
+        applies = (self.pipeline, self.protocol) == ("ensemble", "grouped")
+        return self.pso.prior_groups if applies else 0.0
 # fmt: on
 
 

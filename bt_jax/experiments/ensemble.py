@@ -64,35 +64,57 @@ def fine_tune(job: Job, starts: list[Start], split: Split) -> Outcome:
     return weighted_outcome(split, candidates, {name: best_alone(job, candidates)}, searched)
 
 
-def ensemble(job: Job, starts: list[Start], split: Split) -> Outcome:
-    candidates, searched = train_members(job, starts, split)
+def weigh(job: Job, candidates: list[Candidate], split: Split) -> Outcome:
+    """The swarm's ensemble of these members, and its baselines."""
     part, swarm = fitting_part(job), job.settings.pso
     probabilities = np.stack([getattr(candidate.scores, part) for candidate in candidates])
-    labels = job.dataset.labels[split.test if part == "test" else held_out_rows(split)]
-    fit = pso.fit_ensemble_weights(
-        probabilities,
-        labels,
-        jax.random.key(job.settings.seed),
-        swarm.particles,
-        swarm.iterations,
-        swarm.tolerance,
-        coefficients=pso.Coefficients(swarm.inertia, swarm.cognitive, swarm.social),
-        mesh=jax.sharding.Mesh(np.array(jax.local_devices()), ("particles",)),
-    )
+    rows = split.test if part == "test" else held_out_rows(split)
+    labels, groups = job.dataset.labels[rows], len(set(job.dataset.groups[rows]))
+
+    def fit_weights(shrinkage: float | None) -> pso.EnsembleFit:
+        return pso.fit_ensemble_weights(
+            probabilities,
+            labels,
+            jax.random.key(job.settings.seed),
+            swarm.particles,
+            swarm.iterations,
+            swarm.tolerance,
+            shrinkage=shrinkage,
+            coefficients=pso.Coefficients(swarm.inertia, swarm.cognitive, swarm.social),
+            mesh=jax.sharding.Mesh(np.array(jax.local_devices()), ("particles",)),
+        )
+
+    # Slices of one patient are not independent evidence, so the prior is weighed against groups.
+    shrinkage = job.settings.prior_groups / groups
+    fit = fit_weights(shrinkage or None)
     weights = {
         "PSO ensemble": np.asarray(fit.weights, float),
         "Best single member": best_alone(job, candidates),
         "Plain average": np.full(len(candidates), 1 / len(candidates)),
         "Greedy selection": np.asarray(greedy_weights(probabilities, labels), float),
     }
-    rows = "out-of-fold" if split.inner_folds and part != "test" else part
+    loss, prior = "log loss", ""
+    if shrinkage:
+        weights["Unshrunk PSO weights"] = np.asarray(fit_weights(0.0).weights, float)
+        loss = "penalised log loss"
+        prior = (
+            f" The penalty draws them toward equal weights, and counts as {swarm.prior_groups:g} "
+            f"groups beside these rows' {groups:,}."
+        )
+    kind = "out-of-fold" if split.inner_folds and part != "test" else part
     details = {
-        "objective": f"Log loss on {rows} rows",
+        "objective": f"{loss.capitalize()} on {kind} rows",
         "loss": float(fit.loss),
         "gap": float(fit.gap),
         "iterations": int(fit.iterations),
         "history": fit.history[: max(int(fit.iterations), 1)].tolist(),
-        "summary": f"After {int(fit.iterations)} iterations the log loss on {len(labels):,} {rows} "
-        f"rows is {fit.loss:.5f}. No weights can beat that by more than {fit.gap:.1e}.",
+        "summary": f"After {int(fit.iterations)} iterations the {loss} on {len(labels):,} {kind} "
+        f"rows is {fit.loss:.5f}. No weights can beat that by more than {fit.gap:.1e}.{prior}",
     }
-    return weighted_outcome(split, candidates, weights, {"swarm": details, **searched})
+    return weighted_outcome(split, candidates, weights, {"swarm": details})
+
+
+def ensemble(job: Job, starts: list[Start], split: Split) -> Outcome:
+    candidates, searched = train_members(job, starts, split)
+    outcome = weigh(job, candidates, split)
+    return outcome._replace(details=outcome.details | searched)

@@ -15,14 +15,15 @@ from bt_jax import __version__, store
 from bt_jax.errors import UserError
 from bt_jax.settings import Settings, from_dict, leaves
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn", "opencv-python-headless")
 # These change no result. The data is known by its contents, wherever it lies.
 FREE_SETTINGS = ("data.path", "train.checkpoint_seconds")
 
 
 def decisive(settings: Settings) -> dict[str, Any]:
-    return {name: value for name, _, value in leaves(settings) if name not in FREE_SETTINGS}
+    values = {name: value for name, _, value in leaves(settings) if name not in FREE_SETTINGS}
+    return values | {"pso.prior_groups": settings.prior_groups}
 
 
 def default_folder(settings: Settings) -> Path:

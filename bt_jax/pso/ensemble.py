@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import xlogy
 from jax.sharding import Mesh
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
@@ -25,7 +26,7 @@ MOST_UNROLLED = 8  # members; past this a matrix product mixes them faster
 
 class EnsembleFit(NamedTuple):
     weights: jax.Array  # on the simplex
-    loss: jax.Array
+    loss: jax.Array  # with shrinkage, its penalty is included
     gap: jax.Array  # no weights have a loss under `loss - gap`
     history: jax.Array
     iterations: jax.Array
@@ -50,6 +51,11 @@ def log_loss(likelihoods: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.matmul(logs, jnp.full_like(logs, -1 / rows), precision="highest")
 
 
+def penalized_loss(likelihoods: jax.Array, shrinkage: jax.Array, weights: jax.Array) -> jax.Array:
+    """The log loss, plus `shrinkage` times the KL divergence from equal weights to these."""
+    return log_loss(likelihoods, weights) - xlogy(shrinkage, len(weights) * weights).mean()
+
+
 def to_simplex(point: jax.Array) -> jax.Array:
     total = point.sum()
     return jnp.where(total > 0, point / total, 1 / len(point))
@@ -67,33 +73,48 @@ def shortlist(likelihoods: jax.Array) -> jax.Array:
     return likelihoods[jax.lax.top_k(weights, NEWTON_MEMBERS)[1]]
 
 
-def lower_bound(likelihoods: jax.Array) -> jax.Array:
+def lower_bound(likelihoods: jax.Array, shrinkage: jax.Array | None) -> jax.Array:
     """A loss that no weights can beat.
 
     For any w ≥ 0, Jensen's inequality gives  loss(v) ≥ loss(w) − log maxₘ gₘ  for all v on the
     simplex, where gₘ = mean(pₘ / w·p). That is tight only nearer the optimum than a swarm comes,
     so w is refined apart by a primal-dual Newton method. The bound holds however that goes.
+
+    The penalty is the log loss of one more row for each member, which that member alone explains.
+    So with it the means are weighted, and the same bound holds.
     """
-    members = shortlist(likelihoods)
+    models, rows = likelihoods.shape
+    if shrinkage is None:
+        members, shares, total = shortlist(likelihoods), None, jnp.ones(())
+    else:  # no weight is zero then, so no member can be left out
+        members = likelihoods = jnp.hstack([likelihoods, models * jnp.eye(models)])
+        shares = jnp.append(jnp.full(rows, 1 / rows), jnp.full(models, shrinkage / models))
+        total = 1 + shrinkage
+
+    def mean(values: jax.Array) -> jax.Array:
+        return values.mean(-1) if shares is None else values @ shares / total
 
     def refine(carry: tuple[jax.Array, jax.Array], _: None) -> tuple[tuple, jax.Array]:
         weights, slack = carry
         mixed = weights @ members
         ratios = members / mixed
-        gains = ratios.mean(1)
-        bound = -jnp.log(mixed).mean() - jnp.log((likelihoods / mixed).mean(1).max())
+        gains = mean(ratios)
+        bound = -mean(jnp.log(mixed)) - jnp.log(mean(likelihoods / mixed).max())
         barrier = jnp.maximum(0.2 * jnp.mean(weights * slack), 1e-9) / weights
-        hessian = ratios @ ratios.T / ratios.shape[1] + jnp.diag(slack / weights + 1e-5)
+        products = (
+            ratios @ ratios.T / rows if shares is None else ratios * shares @ ratios.T / total
+        )
+        hessian = products + jnp.diag(slack / weights + 1e-5)
         change = jnp.linalg.solve(hessian, gains - 1 + barrier)
         slack_change = barrier - slack * (1 + change / weights)
-        shrinkage = jnp.maximum(jnp.max(-change / weights), jnp.max(-slack_change / slack))
-        length = 0.99 / jnp.maximum(shrinkage, 0.99)  # both stay positive
+        fall = jnp.maximum(jnp.max(-change / weights), jnp.max(-slack_change / slack))
+        length = 0.99 / jnp.maximum(fall, 0.99)  # both stay positive
         return (weights + length * change, slack + length * slack_change), bound
 
     ones = jnp.ones(len(members), members.dtype)
     with jax.default_matmul_precision("highest"):
         best = jnp.nanmax(jax.lax.scan(refine, (ones / len(ones), ones), length=NEWTON_STEPS)[1])
-    return best - 8 * jnp.finfo(best.dtype).eps * (1 + jnp.abs(best))  # room for rounding
+    return total * (best - 8 * jnp.finfo(best.dtype).eps * (1 + jnp.abs(best)))  # room for rounding
 
 
 @tuned_jit(static_argnames=("particles", "iterations", "mesh"))
@@ -102,15 +123,18 @@ def fit(
     labels: jax.Array,
     key: jax.Array,
     tolerance: ArrayLike,
+    shrinkage: jax.Array | None,
     coefficients: Coefficients,
     particles: int,
     iterations: int,
     mesh: Mesh | None,
 ) -> EnsembleFit:
     likelihoods = true_class(probabilities, labels)
-    models, bound = len(likelihoods), lower_bound(likelihoods)
+    models, bound = len(likelihoods), lower_bound(likelihoods, shrinkage)
     found = minimize(
-        Partial(log_loss, likelihoods),
+        Partial(log_loss, likelihoods)
+        if shrinkage is None
+        else Partial(penalized_loss, likelihoods, shrinkage),
         key,
         jnp.zeros(models),
         jnp.ones(models),
@@ -152,16 +176,23 @@ def fit_ensemble_weights(
     iterations: int = 1000,
     tolerance: ArrayLike = 0.0,
     *,
+    shrinkage: ArrayLike | None = None,
     coefficients: Coefficients = Coefficients(),  # noqa: B008 (immutable)
     mesh: Mesh | None = None,
 ) -> EnsembleFit:
     """Weights for (models, rows, classes) probabilities, given each row's class number.
 
-    The swarm stops once `gap` is at most `tolerance`; 0 runs every iteration.
+    The swarm stops once `gap` is at most `tolerance`; 0 runs every iteration. `shrinkage` λ
+    draws the weights toward the average, by adding −λ meanₘ log(models · wₘ) to the loss.
     """
-    return fit(
-        *checked(probabilities, labels), key, tolerance, coefficients, particles, iterations, mesh
-    )
+    if shrinkage is not None:
+        if is_concrete(shrinkage) and not (
+            np.ndim(shrinkage) == 0 and 0 <= np.asarray(shrinkage) < np.inf
+        ):
+            raise UserError(f"shrinkage must be one finite number, at least 0, not {shrinkage}.")
+        shrinkage = jnp.asarray(shrinkage, float)
+    arrays = checked(probabilities, labels)
+    return fit(*arrays, key, tolerance, shrinkage, coefficients, particles, iterations, mesh)
 
 
 @jax.jit(static_argnames="rounds")

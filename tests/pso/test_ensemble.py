@@ -61,6 +61,35 @@ def test_the_gap_holds_for_a_swarm_that_is_far_off(seed):
     assert 1e-4 < distance <= fit.gap < distance + 1e-5
 
 
+@pytest.mark.parametrize("models", [1, 2, 5, 19])
+@pytest.mark.parametrize("shrinkage", [0.01, 0.25, 5.0])
+def test_shrunk_weights_are_optimal_and_proven(models, shrinkage):
+    probabilities, labels = problem(models, models)
+    likelihoods = probabilities[:, np.arange(len(labels)), labels]
+
+    def objective(weights):
+        return -np.log(weights @ likelihoods).mean() - shrinkage * np.log(models * weights).mean()
+
+    optimum = minimize(lambda x: objective(softmax(x)), np.zeros(models), tol=1e-9).fun
+    fit = pso.fit_ensemble_weights(probabilities, labels, KEY, shrinkage=shrinkage)
+    assert fit.loss - optimum <= fit.gap < 1e-5 * (1 + shrinkage)
+    assert objective(np.asarray(fit.weights, float)) == pytest.approx(optimum, abs=1e-5)
+    assert fit.weights.min() > 0
+
+
+def test_shrinkage_runs_from_the_free_weights_to_the_average():
+    probabilities, labels = problem(0, 5)
+    free = pso.fit_ensemble_weights(probabilities, labels, KEY)
+    fits = jax.vmap(lambda s: pso.fit_ensemble_weights(probabilities, labels, KEY, shrinkage=s))(
+        np.array([0, 1e3])
+    )
+    np.testing.assert_allclose(fits.weights, [free.weights, np.full(5, 0.2)], atol=5e-3)
+    assert fits.gap[0] < 1e-5
+    for bad in (-1, np.nan, np.inf, [1, 2]):
+        with pytest.raises(UserError, match="shrinkage"):
+            pso.fit_ensemble_weights(probabilities, labels, KEY, shrinkage=bad)
+
+
 def test_it_stops_early_at_the_tolerance():
     probabilities, labels = problem(0, 5)
     fit = pso.fit_ensemble_weights(probabilities, labels, KEY, tolerance=1e-4)
