@@ -3,14 +3,57 @@
 import ctypes
 import os
 import platform
+import shutil
+import subprocess
+from pathlib import Path
 
 import jax
+import numpy as np
+import psutil
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+# The file with a control group's memory limit, in versions 2 and 1.
+LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    from joblib import cpu_count  # it knows of affinity and of a container's quota
+
+    return cpu_count()
+
+
+def pin(process_id: int, share: int, shares: int) -> None:
+    """Keep a process to one share of our cores, where the system can and each share has one."""
+    if hasattr(os, "sched_setaffinity") and shares <= len(cores := os.sched_getaffinity(0)):
+        os.sched_setaffinity(process_id, np.array_split(sorted(cores), shares)[share].tolist())
+
+
+def free_memory() -> int:
+    """In bytes. Slurm and containers set their limits in control groups, which psutil ignores."""
+    limits = []
+    for line in OWN_CGROUPS.read_text().splitlines() if OWN_CGROUPS.exists() else []:
+        _, controller, group = line.split(":", 2)
+        if controller in LIMIT_FILES:
+            own = Path(group.lstrip("/"))
+            files = (
+                CGROUPS / controller / g / LIMIT_FILES[controller] for g in (own, *own.parents)
+            )
+            limits += [file.read_text().strip() for file in files if file.exists()]
+    used = psutil.Process().memory_info().rss
+    return min([psutil.virtual_memory().available, *(int(x) - used for x in limits if x != "max")])
+
+
+def local_gpus() -> list[str]:
+    if "CUDA_VISIBLE_DEVICES" in os.environ:
+        return [
+            gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in ("", "-1")
+        ]
+    if shutil.which("nvidia-smi") is None:
+        return []
+    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
+    listed = subprocess.run(query, capture_output=True, text=True)
+    return [] if listed.returncode else listed.stdout.split()
 
 
 def on_cpu() -> bool:

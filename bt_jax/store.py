@@ -1,6 +1,7 @@
 """Results kept on disk under a hash of all that determines them."""
 
 import contextlib
+import contextvars
 import dataclasses
 import hashlib
 import json
@@ -15,6 +16,11 @@ from filelock import FileLock
 # A kind of result that is not listed has version 1. Raise its version with any change that alters
 # what it computes from the same inputs; the other kinds, such as converted weights, stay in use.
 STAGE_VERSIONS = {"selections": 2}
+ONLY_LOOKING = contextvars.ContextVar("only_looking", default=False)
+
+
+class NotStored(Exception):
+    pass
 
 
 def cache_folder() -> Path:
@@ -63,6 +69,8 @@ def producing(kind: str, inputs: Any) -> Iterator[Path | None]:
     final = location(kind, inputs)
     with contextlib.ExitStack() as stack:
         if not final.exists():
+            if ONLY_LOOKING.get():
+                raise NotStored
             final.parent.mkdir(parents=True, exist_ok=True)
             if not os.environ.get("BT_JAX_CACHE"):  # it holds copies of the user's scans
                 cache_folder().chmod(0o700)
@@ -84,6 +92,18 @@ def stored(
         if folder is not None:
             compute(folder)
     return location(kind, inputs)
+
+
+def has_all(call: Callable[[], object]) -> bool:
+    """Whether every result that `call` asks for is stored. Nothing is computed."""
+    token = ONLY_LOOKING.set(True)
+    try:
+        call()
+    except NotStored:
+        return False
+    finally:
+        ONLY_LOOKING.reset(token)
+    return True
 
 
 def stored_array(

@@ -41,7 +41,7 @@ def real_table(settings: Settings, rows: int) -> Table:
     dataset = build_dataset(list_source(settings.data.path), True)
     job = stages.Job(settings, dataset)
     chosen = np.random.default_rng(0).permutation(len(dataset.rows))[:rows]
-    networks = fusion.imagenet_networks(job, members.resolve_members(settings))
+    networks = [fusion.imagenet_network(job, start) for start in members.resolve_members(settings)]
     features = np.hstack([stages.outputs(job, network, chosen).logits for network in networks])
     return Table(features, dataset.labels[chosen], dataset.groups[chosen])
 

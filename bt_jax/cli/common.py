@@ -1,6 +1,7 @@
 """The parser, argument types and flags that several commands share."""
 
 import argparse
+import shlex
 import sys
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 import bt_jax
 from bt_jax.cli.flags import import_config
 from bt_jax.errors import UserError
+from bt_jax.settings import Settings
 
 DATA_HELP = "a folder, a zip archive, a label table or tfds:NAME"
 
@@ -25,6 +27,24 @@ def new_parser(command: str, description: str | None, **options: Any) -> argpars
 def invocation(command: str) -> str:
     """Another command, spelt as the user called this one."""
     return f"python scripts/{command}.py" if sys.argv[0].endswith(".py") else f"bt-jax {command}"
+
+
+def with_way_out(
+    missing: Any, command: str, arguments: list[str], runs: list[Settings]
+) -> UserError:
+    """`MissingWeights`, ending with the user's command less those members, if any are left."""
+    remedies = [missing.remedy(settings) for settings in runs]
+    if not (remedies := [remedy for remedy in remedies if remedy["members"]]):
+        return missing
+    for name in remedies[0]:
+        before = {",".join(getattr(settings, name)) for settings in runs}
+        after = list(dict.fromkeys(",".join(remedy[name]) for remedy in remedies))
+        if before != set(after):  # the last flag for a setting is the one that counts
+            arguments = [x for x in arguments if not x.startswith(f"--config.{name}=")]
+            is_swept = command == "sweep" and (len(before) > 1 or name in arguments)
+            arguments += ["--grid", name, *after] if is_swept else [f"--config.{name}={after[0]}"]
+    line = f"{invocation(command)} {shlex.join(arguments)}"
+    return UserError(f"{missing}\nThis runs without them:\n  {line}")
 
 
 def natural(text: str) -> int:

@@ -72,7 +72,7 @@ def make_trials(options: argparse.Namespace, fixed: dict[str, Any]) -> list:
         settings = flags.load_settings(options.config, fixed | values)
         folder = options.workdir.resolve() / default_folder(settings).name
         changes = (f"--config.{name}={spell(value)}" for name, value in (fixed | values).items())
-        command = (
+        command: tuple[str, ...] = (
             sys.executable,
             "-m",
             "bt_jax",
@@ -80,6 +80,8 @@ def make_trials(options: argparse.Namespace, fixed: dict[str, Any]) -> list:
             f"--config={options.config}",
             f"--workdir={folder}",
         )
+        if options.workers > 1 and options.slurm is None:
+            command += ("--workers=1",)  # the trials already share the cores and the memory
         trials[folder] = Trial(values, settings, folder, (*command, *changes))
     return list(trials.values())
 
@@ -95,14 +97,20 @@ def main(arguments: list[str]) -> None:
 
     from bt_jax.data.tables import write_csv
     from bt_jax.experiments import launchers, run_folder
+    from bt_jax.experiments.members import MissingWeights
     from bt_jax.experiments.side_by_side import run_in_this_program
-    from bt_jax.experiments.sweep import leaderboard, unfinished
+    from bt_jax.experiments.sweep import check_weights, leaderboard, unfinished
     from bt_jax.host import keep_freed_memory
 
     keep_freed_memory()
     if not options.pmap:
         jax.config.update("jax_platforms", "cpu")  # the accelerators are the trials'
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(128 + signal.SIGTERM))
+    try:
+        check_weights(trials)
+    except MissingWeights as error:
+        runs = [trial.settings for trial in trials]
+        raise common.with_way_out(error, "sweep", arguments, runs) from error
     folder = common.output_folder(options.workdir, "sweep").resolve()
     with run_folder.exclusive(folder):
         waiting = unfinished(trials)

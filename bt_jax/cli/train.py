@@ -1,6 +1,7 @@
 """Train a config and score it. The same command again resumes the run."""
 
 import argparse
+import functools
 import shlex
 from pathlib import Path
 from typing import Any
@@ -37,6 +38,8 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
 def join_cluster(options: argparse.Namespace) -> None:
     import jax
 
+    from bt_jax.training.cluster import own_gpus
+
     by_hand = {
         "cluster_detection_method": "deactivate",
         "coordinator_bind_address": options.coordinator,
@@ -46,6 +49,7 @@ def join_cluster(options: argparse.Namespace) -> None:
             options.coordinator,
             options.processes,
             options.process_id,
+            own_gpus(),
             **by_hand if options.coordinator else {},
         )
     except (ValueError, RuntimeError) as error:
@@ -63,6 +67,12 @@ def main(arguments: list[str]) -> None:
     )
     parser.add_argument("--workdir", type=Path, help="the run folder (default: runs/NAME-HASH)")
     parser.add_argument(
+        "--workers",
+        type=common.natural,
+        default=0,
+        help="on a CPU, the networks trained at once (default: as cores and memory allow)",
+    )
+    parser.add_argument(
         "--distributed",
         action="store_true",
         help="join the other processes of a Slurm job or TPU pod",
@@ -77,7 +87,8 @@ def main(arguments: list[str]) -> None:
         "--process-id", type=common.natural, help="with --coordinator: this one's number"
     )
     options, rest = parser.parse_known_args(arguments)
-    settings = flags.load_settings(options.config, flags.parse_overrides(rest))
+    load = functools.partial(flags.load_settings, options.config, flags.parse_overrides(rest))
+    settings = load()
 
     from bt_jax.host import keep_freed_memory
 
@@ -85,8 +96,14 @@ def main(arguments: list[str]) -> None:
     if options.distributed or options.coordinator:
         join_cluster(options)
 
+    from bt_jax.experiments.members import MissingWeights
+    from bt_jax.experiments.parallel import Workers
     from bt_jax.experiments.run import run
     from bt_jax.experiments.run_folder import default_folder
 
     folder = (options.workdir or default_folder(settings)).expanduser()
-    print(summary(run(settings, folder), folder))
+    try:
+        metrics = run(settings, folder, Workers(load, options.workers))
+    except MissingWeights as error:
+        raise common.with_way_out(error, "train", arguments, [settings]) from error
+    print(summary(metrics, folder))

@@ -1,4 +1,4 @@
-"""A rough forecast of how long a run takes."""
+"""A rough forecast of a run's time and memory."""
 
 import math
 
@@ -11,11 +11,21 @@ SECONDS_AT_224, SECONDS_PER_GIGAMAC = 0.04, 0.03
 FORWARD_SHARE = 0.15
 TYPICAL_CHANNELS, SECONDS_PER_HEAD_WEIGHT = 1500, 1e-10
 GPU_SPEEDUP = 100
+# Upper ends among our backbones: the compiler with the weights' copies, and a step's activations.
+WORKER_BYTES, BYTES_PER_PIXEL = 4 * 2**30, 4000
 
 
 def image_seconds(start: Start) -> float:
     gigamacs = start.spec.gigamacs * (start.input_size / start.spec.input_size) ** 2
     return SECONDS_AT_224 * (start.input_size / 224) ** 2 + SECONDS_PER_GIGAMAC * gigamacs
+
+
+def worker_bytes(settings: Settings, start: Start, images: int) -> int:
+    """The most memory that a process needs for one of this member's networks."""
+    if not passes(settings):
+        return WORKER_BYTES // 2
+    pixels = start.input_size**2
+    return WORKER_BYTES + pixels * (BYTES_PER_PIXEL * settings.train.batch_size + images)
 
 
 def passes(settings: Settings) -> float:

@@ -15,8 +15,9 @@ from bt_jax.experiments import stages
 from bt_jax.experiments.candidates import train_candidate
 from bt_jax.experiments.members import Start
 from bt_jax.experiments.outcome import Outcome, Scores
-from bt_jax.experiments.stages import Job
+from bt_jax.experiments.stages import Job, Network
 from bt_jax.inference.combiners import Neighbours, joined, softened
+from bt_jax.models.head import HeadOutput
 from bt_jax.pso.features import make_folds
 
 MODELS = "KNN", "Logistic regression", "Random forest"
@@ -88,12 +89,14 @@ def fold_accuracies(
     return accuracies
 
 
+def hidden_layer(job: Job, network: Network) -> HeadOutput:
+    return stages.outputs(job, network, np.arange(len(job.dataset.rows)), with_hidden=True)
+
+
 def cvg_net(job: Job, starts: list[Start], split: Split) -> Outcome:
     candidates = [train_candidate(job, start, split) for start in starts]
-    networks, everything = [c.network for c in candidates], np.arange(len(job.dataset.rows))
-    features = joined(
-        [stages.outputs(job, network, everything, with_hidden=True) for network in networks]
-    )
+    networks = [candidate.network for candidate in candidates]
+    features = joined([hidden_layer(job, network) for network in networks])
     train, labels, seed = features[split.train], job.dataset.labels[split.train], job.settings.seed
     queries, methods, table = features[np.concatenate([split.validation, split.test])], {}, []
     for name, smote in itertools.product(MODELS, (True, False)):

@@ -21,13 +21,15 @@ from bt_jax.pso.swarm import Swarm
 C_GRID = np.geomspace(*C_RANGE, 5)
 
 
-def imagenet_networks(job: Job, starts: list[Start]) -> list[Network]:
-    for start in starts:
-        if start.spec.top is None:
-            raise UserError(f"{start.name} has no ImageNet outputs to fuse.")
-    return [
-        Network(s, dataclasses.replace(s.classifier(job.settings, 0), head=None)) for s in starts
-    ]
+def imagenet_network(job: Job, start: Start) -> Network:
+    if start.spec.top is None:
+        raise UserError(f"{start.name} has no ImageNet outputs to fuse.")
+    return Network(start, dataclasses.replace(start.classifier(job.settings, 0), head=None))
+
+
+def imagenet_logits(job: Job, start: Start) -> np.ndarray:
+    everything = np.arange(len(job.dataset.rows))
+    return stages.outputs(job, imagenet_network(job, start), everything).logits
 
 
 def search(
@@ -92,9 +94,8 @@ def fit_svm(features: np.ndarray, labels: np.ndarray, mask: np.ndarray, C: float
 
 
 def fusion_svm(job: Job, starts: list[Start], split: Split) -> Outcome:
-    networks, settings = imagenet_networks(job, starts), job.settings
-    everything = np.arange(len(job.dataset.rows))
-    features = np.hstack([stages.outputs(job, network, everything).logits for network in networks])
+    networks, settings = [imagenet_network(job, start) for start in starts], job.settings
+    features = np.hstack([imagenet_logits(job, start) for start in starts])
     train, labels, groups = (
         features[split.train],
         job.dataset.labels[split.train],

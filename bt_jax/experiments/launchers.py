@@ -2,7 +2,6 @@
 
 import os
 import queue
-import shutil
 import signal
 import subprocess
 import time
@@ -14,6 +13,7 @@ from typing import Any
 from bt_jax import progress
 from bt_jax.errors import UserError, first_line
 from bt_jax.experiments.sweep import Trial
+from bt_jax.host import local_gpus
 
 REQUEUE_WAIT_SECONDS, POLL_SECONDS = 120, 10
 
@@ -22,18 +22,6 @@ def start(command: Sequence[str], log: Path, **variables: str) -> subprocess.Pop
     log.parent.mkdir(parents=True, exist_ok=True)
     with log.open("ab") as file:
         return subprocess.Popen(command, stdout=file, stderr=file, env=os.environ | variables)
-
-
-def local_gpus() -> list[str]:
-    if "CUDA_VISIBLE_DEVICES" in os.environ:
-        return [
-            gpu for gpu in os.environ["CUDA_VISIBLE_DEVICES"].split(",") if gpu not in ("", "-1")
-        ]
-    if shutil.which("nvidia-smi") is None:
-        return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    listed = subprocess.run(query, capture_output=True, text=True)
-    return [] if listed.returncode else listed.stdout.split()
 
 
 def run_locally(trials: Sequence[Trial], workers: int) -> None:

@@ -80,6 +80,27 @@ def resolve_members(settings: Settings) -> list[Start]:
     return starts
 
 
+class MissingWeights(UserError):
+    def __init__(self, failures: dict[str, UserError]) -> None:
+        self.names = set(failures)
+        super().__init__(
+            "Nothing was trained, because some weights cannot be had:"
+            + "".join(f"\n  {name}: {error}" for name, error in failures.items())
+            + "\nRun `bt-jax convert_weights` where there is internet and copy the cache, give "
+            "--config.weight_files=NAME=FILE, choose other --config.members, or ask for "
+            f"--config.random_weights={','.join(failures)}."
+        )
+
+    def remedy(self, settings: Settings) -> dict[str, tuple[str, ...]]:
+        """The settings that name members, without the missing ones."""
+
+        def is_kept(item: str) -> bool:
+            return item == "all" or canonical_name(item.partition("=")[0]) not in self.names
+
+        names = "members", "weight_files", "random_weights"
+        return {name: tuple(filter(is_kept, getattr(settings, name))) for name in names}
+
+
 def require_weights(starts: list[Start]) -> list[Any]:
     """Every member's key, or one error that names all the weights that cannot be had."""
     keys, failures = [], {}
@@ -89,11 +110,5 @@ def require_weights(starts: list[Start]) -> list[Any]:
         except UserError as error:
             failures[start.name] = error
     if failures:
-        raise UserError(
-            "Nothing was trained, because some weights cannot be had:"
-            + "".join(f"\n  {name}: {error}" for name, error in failures.items())
-            + "\nRun `bt-jax convert_weights` where there is internet and copy the cache, give "
-            "--config.weight_files=NAME=FILE, choose other --config.members, or ask for "
-            f"--config.random_weights={','.join(failures)}."
-        )
+        raise MissingWeights(failures)
     return keys

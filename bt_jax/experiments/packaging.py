@@ -6,6 +6,7 @@ import numpy as np
 
 from bt_jax import store
 from bt_jax.data.sketches import sketch
+from bt_jax.data.splits import Split
 from bt_jax.experiments import stages
 from bt_jax.experiments.results import Fold
 from bt_jax.experiments.stages import Job, Network
@@ -32,6 +33,10 @@ def average_features(job: Job, network: Network, rows: np.ndarray) -> np.ndarray
     )
 
 
+def familiar_features(job: Job, network: Network, split: Split) -> list[np.ndarray]:
+    return [average_features(job, network, rows) for rows in (split.train, split.validation)]
+
+
 def package_model(job: Job, fold: Fold, metrics: dict[str, Any], versions: dict[str, str]) -> Model:
     split, networks, facts = fold.split, fold.outcome.networks, metrics["folds"][0]
     about = {
@@ -47,9 +52,7 @@ def package_model(job: Job, fold: Fold, metrics: dict[str, Any], versions: dict[
         tuple(Member(stages.predicting(job, network), network.variables()) for network in networks),
         fold.outcome.combiner,
         fold.calibration,
-        fit_familiar(
-            *(average_features(job, networks[0], rows) for rows in (split.train, split.validation))
-        ),
+        fit_familiar(*familiar_features(job, networks[0], split)),
         np.unique(sketch(job.dataset.heads[split.known]), axis=0),
         about,
     )

@@ -17,6 +17,7 @@ from bt_jax.experiments.ensemble import ensemble, fine_tune
 from bt_jax.experiments.fusion import fusion_svm
 from bt_jax.experiments.members import Start
 from bt_jax.experiments.packaging import package_model
+from bt_jax.experiments.parallel import Workers, train_ahead
 from bt_jax.experiments.planning import Plan, plan
 from bt_jax.experiments.stages import Job
 from bt_jax.inference.model import save_model
@@ -73,19 +74,22 @@ def describe(job: Job, starts: list[Start], splits: list[Split]) -> list[str]:
     return notes
 
 
-def execute(job: Job, starts: list[Start], splits: list[Split], folder: Path) -> dict[str, Any]:
+def execute(
+    job: Job, starts: list[Start], splits: list[Split], folder: Path, workers: Workers | None
+) -> dict[str, Any]:
     (settings, dataset, _), began = job, time.monotonic()
     notes = describe(job, starts, splits)
     sizes = f"{len(dataset.rows):,} images in {len(set(dataset.groups)):,} groups"
     progress.say("\n".join([f"{sizes}; classes: {', '.join(dataset.classes)}.", *notes]))
     if cluster.is_writer():
         results.write_split(folder, dataset, splits)
-    folds = []
     for split in splits:
         sizes = ", ".join(f"{len(rows):,} {part}" for part, rows in split.parts().items())
         progress.say(f"{f'Fold {split.fold}' if split.fold else 'Split'}: {sizes}.")
-        outcome = PIPELINES[settings.pipeline](job, starts, split)
-        folds.append(results.calibrated(job, split, outcome))
+    if workers:
+        train_ahead(job, starts, splits, workers)
+    pipeline = PIPELINES[settings.pipeline]
+    folds = [results.calibrated(job, split, pipeline(job, starts, split)) for split in splits]
     metrics = results.run_metrics(job, folds, notes)
     model = package_model(job, folds[0], metrics, run_folder.versions())
     if cluster.is_writer():
@@ -96,7 +100,7 @@ def execute(job: Job, starts: list[Start], splits: list[Split], folder: Path) ->
     return metrics
 
 
-def carry_out(planned: Plan, folder: Path) -> dict[str, Any]:
+def carry_out(planned: Plan, folder: Path, workers: Workers | None = None) -> dict[str, Any]:
     job, starts, splits, inputs = planned
     settings = job.settings
     with contextlib.ExitStack() as stack:
@@ -106,7 +110,7 @@ def carry_out(planned: Plan, folder: Path) -> dict[str, Any]:
             progress.say(f"{folder} already holds this run.")
             return store.read_json(folder / "metrics.json")
         try:
-            return execute(job, starts, splits, folder)
+            return execute(job, starts, splits, folder, workers)
         except (MemoryError, jax.errors.JaxRuntimeError) as error:
             if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
                 raise
@@ -116,10 +120,10 @@ def carry_out(planned: Plan, folder: Path) -> dict[str, Any]:
             ) from error
 
 
-def run(settings: Settings, folder: Path) -> dict[str, Any]:
+def run(settings: Settings, folder: Path, workers: Workers | None = None) -> dict[str, Any]:
     """Run or resume an experiment, and return its `metrics.json`."""
     if cluster.is_writer():
         run_folder.check_free(folder, settings)
     if notice := devices.idle_gpu_notice():
         progress.say(notice)
-    return carry_out(plan(settings, {}), folder)
+    return carry_out(plan(settings, {}), folder, workers)

@@ -13,7 +13,7 @@ from bt_jax.experiments import stages
 from bt_jax.experiments.candidates import trial_rows
 from bt_jax.experiments.planning import Datasets, Plan, plan
 from bt_jax.experiments.run import carry_out
-from bt_jax.experiments.stages import Network, Order
+from bt_jax.experiments.stages import Order
 from bt_jax.experiments.sweep import Trial
 from bt_jax.training import devices
 
@@ -25,7 +25,7 @@ def train_side_by_side(plans: Sequence[Plan]) -> None:
         if job.settings.pipeline == "fusion_svm" or job.settings.search.enabled:
             continue  # the first trains nothing, and the second does not yet know what
         for start, split in itertools.product(starts, splits):
-            network = Network(start, start.classifier(job.settings, len(job.dataset.classes)))
+            network = stages.untrained(job, start)
             for rows in trial_rows(split):
                 chains.append(
                     [

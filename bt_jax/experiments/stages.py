@@ -68,6 +68,10 @@ class Network(NamedTuple):
         return [store.read_json(folder / "history.json") for folder in self.folders]
 
 
+def untrained(job: Job, start: Start) -> Network:
+    return Network(start, start.classifier(job.settings, len(job.dataset.classes)))
+
+
 def predicting(job: Job, network: Network) -> Classifier:
     """The classifier as it predicts. Training never sees this, so a change of it trains nothing."""
     return dataclasses.replace(network.classifier, mirrored=job.settings.mirror_at_test)
@@ -148,7 +152,7 @@ class Order(NamedTuple):
 
 def as_task(order: Order, folder: Path) -> loop.Task:
     job, (start, classifier, *_), stage, *_ = order
-    runs_backbone = stage.recipe.frozen is not None or stage.recipe.augment.probability
+    runs_backbone = stage.recipe.runs_backbone
     if order.network.folders:
         variables = order.network.variables()
     else:
@@ -193,7 +197,7 @@ def run_stage(
 
 
 def train_network(job: Job, start: Start, train: np.ndarray, validation: np.ndarray) -> Network:
-    network = Network(start, start.classifier(job.settings, len(job.dataset.classes)))
+    network = untrained(job, start)
     for stage in plan_stages(job, start, network.classifier):
         network = run_stage(job, network, stage, train, validation)
     return network

@@ -1,5 +1,6 @@
 """The trials of a sweep, and their leaderboard."""
 
+import contextlib
 import itertools
 import math
 import random
@@ -51,6 +52,19 @@ def combinations(space: dict[str, Sequence[Any]], samples: int) -> list[dict[str
     while len(points) < min(samples, size):
         points[tuple(map(generator.choice, axes))] = None
     return [dict(zip(space, point, strict=True)) for point in points]
+
+
+def check_weights(trials: Sequence[Trial]) -> None:
+    """Get each member's weights once, so that no trial starts only to find them missing."""
+    from bt_jax.experiments.members import require_weights, resolve_members  # slow to import
+
+    starts = {}
+    for trial in trials:
+        with contextlib.suppress(UserError):  # other faults end their own trial alone
+            for start in resolve_members(trial.settings):
+                if start.random_seed is None:
+                    starts[start.name, start.spec.weights] = start
+    require_weights(list(starts.values()))
 
 
 def unfinished(trials: Sequence[Trial]) -> list[Trial]:

@@ -73,10 +73,12 @@ class Classifier:
 
     def leading_layers(self, convolutions: int) -> frozenset[str]:
         """The trunk's first convolutions, with the norms that come before the next one."""
+        if not convolutions:  # the layout takes seconds to trace
+            return frozenset()
         layers, seen = set(), 0
         for _, layer, *_, tensor in self.trunk_layout()[0]:
             seen += tensor == "kernel"
-            if not convolutions or seen > convolutions:
+            if seen > convolutions:
                 break
             layers.add(layer)
         return frozenset(layers)

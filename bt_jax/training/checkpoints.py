@@ -29,7 +29,8 @@ def manager(folder: Path) -> Iterator[Any]:
         multiprocessing_options=orbax.options.MultiprocessingOptions(min(alone), alone),
     )
     folder.mkdir(exist_ok=True)
-    with orbax.CheckpointManager(folder.resolve(), options=options) as opened:
+    plain = orbax.PyTreeCheckpointHandler(use_compression=False)  # weights hardly compress
+    with orbax.CheckpointManager(folder.resolve(), options=options, item_handlers=plain) as opened:
         yield opened, orbax.args
 
 
@@ -41,7 +42,7 @@ def save(folder: Path, step: int, tree: Any) -> None:
     """The previous checkpoint is removed only once this one is whole."""
     try:
         with manager(folder) as (opened, arguments):
-            opened.save(step, args=arguments.StandardSave(numbered(tree)))
+            opened.save(step, args=arguments.PyTreeSave(numbered(tree)))
     except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError
         raise UserError(
             f"Cannot write a checkpoint in {folder}: {first_line(error)[:200]}\n"
@@ -57,5 +58,5 @@ def restore(folder: Path, initial: Tree) -> Tree:
         if opened.latest_step() is None:
             return initial
         target = numbered(initial)
-        leaves = opened.restore(opened.latest_step(), args=arguments.StandardRestore(target))
+        leaves = opened.restore(opened.latest_step(), args=arguments.PyTreeRestore(target))
     return jax.tree.unflatten(jax.tree.structure(initial), [leaves[name] for name in target])

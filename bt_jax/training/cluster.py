@@ -1,6 +1,7 @@
 """Several processes as one run. All compute the same things; only the first writes."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -10,8 +11,20 @@ import jax
 from jax.experimental import multihost_utils
 
 from bt_jax import store
+from bt_jax.host import local_gpus
 
 Tree = TypeVar("Tree")
+
+
+def own_gpus() -> list[int] | None:
+    """All of them, for a Slurm task that has its node to itself. None leaves the choice to JAX.
+
+    JAX gives a Slurm task one GPU, which is right only with a task for each.
+    """
+    tasks, nodes = os.environ.get("SLURM_NTASKS"), os.environ.get("SLURM_STEP_NUM_NODES")
+    if tasks is None or tasks != nodes or "JAX_LOCAL_DEVICE_IDS" in os.environ:
+        return None
+    return list(range(len(local_gpus()))) or None
 
 
 def is_writer() -> bool:

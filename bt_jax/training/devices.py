@@ -1,5 +1,6 @@
 """What depends on the platform: precision, sharding and room for data."""
 
+import re
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from bt_jax.host import on_cpu
 
 GPU_DEVICE_FILES = (Path("/dev/nvidiactl"),)
 CPU_RESIDENT_BYTES = 2**30
+AMD_WITH_BFLOAT16 = r"gfx(908|90a|9[4-9].|1[1-9]..)"  # CDNA, and RDNA from 3 on
 
 
 def describe() -> str:
@@ -47,9 +49,19 @@ def replicate(tree: Any) -> Any:
     return jax.tree.map(place, tree)
 
 
+def has_bfloat16(device: Any) -> bool:
+    """In hardware. Older GPUs, such as the T4 and V100, emulate it more slowly than float32."""
+    if device.platform != "gpu":
+        return device.platform == "tpu"
+    capability = getattr(device, "compute_capability", "0")
+    if capability.startswith("gfx"):
+        return bool(re.match(AMD_WITH_BFLOAT16, capability))
+    return float(capability) >= 8
+
+
 def compute_dtype(precision: str) -> str:
     if precision == "auto":
-        return "float32" if on_cpu() else "bfloat16"
+        return "bfloat16" if all(map(has_bfloat16, jax.local_devices())) else "float32"
     return precision
 
 

@@ -35,6 +35,11 @@ class Recipe:
     schedule: str
     dtype: str
 
+    @property
+    def runs_backbone(self) -> bool:
+        """If not, the head trains on stored embeddings."""
+        return self.frozen is not None or self.augment.probability > 0
+
 
 class Rates(NamedTuple):
     """What can change without compiling again."""

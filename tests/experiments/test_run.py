@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shlex
 import signal
 import subprocess
 import time
@@ -50,6 +51,7 @@ def test_the_run_folder(finished):
         "Best single member",
         "Plain average",
         "Greedy selection",
+        "Unshrunk PSO weights",
         "tiny",
         "wider",
     ]
@@ -145,11 +147,43 @@ def test_all_missing_weights_are_named_before_any_work(phantoms, tmp_path, empty
     assert not (tmp_path / "run").exists() and not (empty_cache / "surveys").exists()
 
 
+@pytest.mark.parametrize("name", ["train", "sweep"])
+def test_missing_weights_give_a_command_that_runs_without_them(name, phantoms, tmp_path):
+    flags = [f"--config={TINY}", f"--config.data.path={phantoms}", f"--workdir={tmp_path / 'a b'}"]
+    flags += ["--config.random_weights=tiny", "--config.train.epochs=0"]
+    flags += ["--grid", "members", "tiny,wider", "wider"] if name == "sweep" else []
+    errors = script(name, *flags).stderr
+    assert errors.count("wider: Cannot download") == 1 and not (tmp_path / "a b").exists()
+    python, file, *arguments = shlex.split(errors.splitlines()[-1])
+    assert (python, file) == ("python", f"scripts/{name}.py")
+    assert script(name, *arguments).returncode == 0
+    (config,) = tmp_path.rglob("config.json")
+    assert store.read_json(config)["settings"]["members"] == ["tiny"]
+
+
+def test_the_prior_counts_groups_and_leaves_the_papers_protocol_alone(finished, phantoms, tmp_path):
+    def weights(metrics):
+        return np.array([member["weight"] for member in metrics["folds"][0]["members"]])
+
+    def test_loss(metrics, name):
+        return next(m["log_loss"] for m in metrics["methods"] if m["name"] == name)
+
+    shrunk, free = finished[1], run(tiny_settings(phantoms, pso__prior_groups=0.0), tmp_path)
+    assert np.ptp(weights(shrunk)) < np.ptp(weights(free))
+    assert test_loss(shrunk, "Unshrunk PSO weights") == pytest.approx(
+        test_loss(free, "PSO ensemble"), abs=1e-3
+    )
+    groups = shrunk["folds"][0]["counts"]["validation"]["groups"]
+    assert f"10 groups beside these rows' {groups}." in shrunk["folds"][0]["swarm"]["summary"]
+    assert tiny_settings(phantoms, "paper").prior_groups == 0
+
+
 def test_a_killed_run_resumes_to_the_unbroken_result(finished, phantoms, tmp_path, empty_cache):
     arguments = (
         f"--config={TINY}",
         f"--config.data.path={phantoms}",
         f"--workdir={tmp_path / 'run'}",
+        "--workers=1",  # as `finished` had
     )
     process = subprocess.Popen(command("train", *arguments, "--config.train.checkpoint_seconds=0"))
     # Past step 12 only the second stage is left, and the next checkpoint is being written.

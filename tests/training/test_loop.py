@@ -10,7 +10,7 @@ from bt_jax import models
 from bt_jax.errors import UserError
 from bt_jax.models.classifier import Classifier
 from bt_jax.settings import AugmentSettings, HeadSettings
-from bt_jax.training import devices, drivers, forward, loop, step
+from bt_jax.training import checkpoints, devices, drivers, forward, loop, step
 from tests import tiny  # noqa: F401 (registers its backbones)
 
 RNG = np.random.default_rng(0)
@@ -96,3 +96,10 @@ def test_data_that_does_not_fit_the_device_gives_the_same_result(tmp_path, monke
 def test_divergence_names_the_setting(tmp_path):
     with pytest.raises(UserError, match=r"diverged.*train.learning_rate"):
         fit(tmp_path, learning_rate=1e30)
+
+
+def test_a_checkpoint_comes_back_as_it_was_saved(tmp_path):
+    tree = {"weights": np.random.default_rng(0).random((3, 4), np.float32), "best_loss": 0.25}
+    checkpoints.save(tmp_path, 7, tree)
+    restored = checkpoints.restore(tmp_path, jax.tree.map(np.zeros_like, tree))
+    np.testing.assert_equal(restored, tree)

@@ -4,12 +4,15 @@ import socket
 import subprocess
 import sys
 import time
+import types
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
+from jax._src.clusters import ClusterEnv
 
+from bt_jax.cli.train import join_cluster
 from bt_jax.errors import UserError
 from bt_jax.experiments.run import run
 from bt_jax.host import on_cpu
@@ -93,6 +96,41 @@ def test_two_processes_train_one_model(phantoms, on_one_device, tmp_path, empty_
             process.kill()
     assert "2 × cpu" in (tmp_path / "run/config.json").read_text()
     np.testing.assert_allclose(probabilities(tmp_path / "run"), on_one_device, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("platform", "capability", "dtype"),
+    [
+        ("cpu", "", "float32"),
+        ("tpu", "", "bfloat16"),
+        *(("gpu", name, "float32") for name in ("6.0", "7.0", "7.5", "gfx906", "gfx1030")),
+        *(
+            ("gpu", name, "bfloat16")
+            for name in ("8.0", "9.0", "12.0", "gfx90a", "gfx942", "gfx1100")
+        ),
+    ],
+)
+def test_auto_precision_is_bfloat16_only_in_hardware(platform, capability, dtype, monkeypatch):
+    device = types.SimpleNamespace(platform=platform, compute_capability=capability)
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert devices.compute_dtype("auto") == dtype
+    assert devices.compute_dtype("bfloat16") == "bfloat16"
+
+
+@pytest.mark.parametrize(("tasks", "gpus"), [(2, [0, 1, 2, 3]), (8, [0])])
+def test_slurms_tasks_use_every_gpu_of_their_nodes(tasks, gpus, monkeypatch):
+    step = {"JOB_ID": 1, "STEP_NODELIST": "localhost", "STEP_NUM_NODES": 2, "NTASKS": tasks}
+    for name, value in (step | {"PROCID": 0, "LOCALID": 0}).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,5,6,7")
+    chosen = []
+
+    def resolve(*given):  # JAX's own rule, without its connection
+        chosen.extend(ClusterEnv.auto_detect_unset_distributed_params(*given, "slurm", None)[3])
+
+    monkeypatch.setattr(jax.distributed, "initialize", resolve)
+    join_cluster(types.SimpleNamespace(coordinator=None, processes=None, process_id=None))
+    assert chosen == gpus
 
 
 def test_an_idle_gpu_gets_a_notice(tmp_path, monkeypatch):
