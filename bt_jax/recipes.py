@@ -26,7 +26,7 @@ def new_config(name: str, variant: str, known: tuple[str, ...]) -> tuple[ConfigD
     config = ConfigDict(dataclasses.asdict(Settings())).lock()
     config.name = f"{name}:{','.join(sorted(variants))}" if variants else name
     config.protocol = "paper" if "paper" in variants else "grouped"
-    config.pso.prior_groups = 10.0  # the setting's own default is that of runs that predate it
+    config.pso.prior_groups = 20.0  # the setting's own default is that of runs that predate it
     return config, variants
 
 

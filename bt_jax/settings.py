@@ -116,7 +116,7 @@ class SwarmSettings:
     tolerance: float = setting(1e-5, "Ensembles: stop when the proven gap is under this.")
     prior_groups: float = setting(
         0.0, "Grouped ensembles: draw the weights toward the average, by a prior that counts as "
-             "this many groups. Every config starts from 10.")
+             "this many groups. Every config starts from 20.")
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,8 @@
 
 import math
 
+import jax
+
 from bt_jax.experiments.members import Start
 from bt_jax.host import on_cpu, usable_cores
 from bt_jax.settings import Settings
@@ -11,8 +13,9 @@ SECONDS_AT_224, SECONDS_PER_GIGAMAC = 0.04, 0.03
 FORWARD_SHARE = 0.15
 TYPICAL_CHANNELS, SECONDS_PER_HEAD_WEIGHT = 1500, 1e-10
 GPU_SPEEDUP = 100
-# Upper ends among our backbones: the compiler with the weights' copies, and a step's activations.
-WORKER_BYTES, BYTES_PER_PIXEL = 4 * 2**30, 4000
+# A worker's memory: the process; the compiler's, which grows with the layers; the weights with
+# their gradients, moments and checkpoints; and the activations of each pixel in a batch.
+PROCESS_BYTES, BYTES_PER_TENSOR, WEIGHT_COPIES, BYTES_PER_PIXEL = 2**30, 2**22, 8, 3500
 
 
 def image_seconds(start: Start) -> float:
@@ -21,11 +24,13 @@ def image_seconds(start: Start) -> float:
 
 
 def worker_bytes(settings: Settings, start: Start, images: int) -> int:
-    """The most memory that a process needs for one of this member's networks."""
+    """A generous estimate of the memory that a process needs for one of this member's networks."""
+    tensors, pixels = jax.tree.leaves(start.variables("trunk")), start.input_size**2
+    extracting = PROCESS_BYTES + pixels * images + 2 * sum(tensor.nbytes for tensor in tensors)
     if not passes(settings):
-        return WORKER_BYTES // 2
-    pixels = start.input_size**2
-    return WORKER_BYTES + pixels * (BYTES_PER_PIXEL * settings.train.batch_size + images)
+        return extracting
+    network = sum(BYTES_PER_TENSOR + WEIGHT_COPIES * tensor.nbytes for tensor in tensors)
+    return extracting + network + BYTES_PER_PIXEL * pixels * settings.train.batch_size
 
 
 def passes(settings: Settings) -> float:

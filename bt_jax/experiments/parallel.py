@@ -99,14 +99,19 @@ def train_ahead(job: Job, starts: list[Start], splits: list[Split], workers: Wor
         missing |= tasks
         networks += [start] * width
         untrained += [start] * bool(tasks)
+    if not missing or len(networks) < 2:
+        return
     # Finished networks count too: threads change the rounding, and a resumed run must not.
+    sizes = {
+        start: cost.worker_bytes(job.settings, start, len(job.dataset.rows)) for start in starts
+    }
     count = min(workers.most, len(networks)) or worker_count(
         [cost.image_seconds(start) for start in networks],
-        [cost.worker_bytes(job.settings, start, len(job.dataset.rows)) for start in networks],
+        [sizes[start] for start in networks],
         host.usable_cores(),
         MEMORY_SHARE * host.free_memory(),
     )
-    if count > 1 and missing:
+    if count > 1:
         for start in untrained:  # here, where the reader has every core
             job.images(stages.untrained(job, start).classifier)
         progress.say(f"Training in {count} worker processes.")

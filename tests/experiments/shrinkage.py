@@ -1,6 +1,6 @@
 """The ensemble's weights against the plain average, over ten development splits of a data set.
 
-    python -m tests.experiments.shrinkage CONFIG DATA
+    python -m tests.experiments.shrinkage CONFIG DATA [FIRST_SEED]
 
 The weak members are ResNet18 and MobileNetV2 on 32-pixel inputs. No test row is used.
 """
@@ -20,9 +20,9 @@ from bt_jax.experiments.results import calibrated
 METHODS = "Plain average", "PSO ensemble", "Unshrunk PSO weights"
 
 
-def scores(config, data):
-    known = {}
-    for inner_folds, seed in itertools.product((0, 4), range(10)):
+def scores(config, data, first_seed=0):
+    known, seeds = {}, range(int(first_seed), int(first_seed) + 10)
+    for inner_folds, seed in itertools.product((0, 4), seeds):
         changes = {"split.develop": True, "split.inner_folds": inner_folds, "seed": seed}
         settings = load_settings(config, {"data.path": data, **changes})
         job, starts, (split,), _ = plan(settings, known)

@@ -174,7 +174,7 @@ def test_the_prior_counts_groups_and_leaves_the_papers_protocol_alone(finished, 
         test_loss(free, "PSO ensemble"), abs=1e-3
     )
     groups = shrunk["folds"][0]["counts"]["validation"]["groups"]
-    assert f"10 groups beside these rows' {groups}." in shrunk["folds"][0]["swarm"]["summary"]
+    assert f"20 groups beside these rows' {groups}." in shrunk["folds"][0]["swarm"]["summary"]
     assert tiny_settings(phantoms, "paper").prior_groups == 0
 
 
