@@ -6,17 +6,20 @@ products, in the forward pass and in both gradients.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.tree_util import Partial
 
 from bt_jax.models.windows import shifted, stock_convolve
 
 PADS = (1, 1), (1, 1)
 POINTS = 0, 1, -1, 2, -0.5  # with ∞. Of the small fractions, these round the least.
 LEAST_CHANNELS, LEAST_PIXELS = 64, 192  # under these, the transforms cost more than they save
+MOST_TILED = 2**22  # values; tiles of larger inputs would triple a step's memory
 
 
 def axis_transforms(side: int) -> list[np.ndarray]:
@@ -81,17 +84,12 @@ def by_tiles(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, jax.Array]:
     return y.reshape(batch, down * side, across * side, -1)[:, :height, :width], points
 
 
-def forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, tuple[jax.Array, jax.Array]]:
-    y, points = by_tiles(x, kernel)
-    return y, (points, kernel)
-
-
 @jax.jit
-def backward(
-    saved: tuple[jax.Array, jax.Array], gradient: jax.Array
+def tile_gradients(
+    points: jax.Array, kernel: jax.Array, gradient: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """By hand, because autodiff would turn the slices into slow pads."""
-    (points, kernel), (batch, height, width, outputs) = saved, gradient.shape
+    batch, height, width, outputs = gradient.shape
     side, down, across = tiling(gradient)
     _, of_kernels, to_outputs = transforms(side, gradient.dtype)
     room = (0, 0), (0, down * side - height), (0, across * side - width), (0, 0)
@@ -101,7 +99,15 @@ def backward(
     return by_tiles(gradient, kernel[::-1, ::-1].mT)[0], to_kernel.reshape(kernel.shape)
 
 
-winograd.defvjp(forward, backward)
+def forward(x: jax.Array, kernel: jax.Array) -> tuple[jax.Array, Callable]:
+    """As `jax.vjp` gives them: the output, and the function from its gradient to the inputs'."""
+    if x.size > MOST_TILED:
+        return jax.vjp(lambda x, kernel: stock_convolve(x, kernel, 1, PADS), x, kernel)
+    y, points = by_tiles(x, kernel)
+    return y, Partial(tile_gradients, points, kernel)
+
+
+winograd.defvjp(forward, lambda pull_back, gradient: pull_back(gradient))
 
 
 def gains(x: jax.Array, kernel: jax.Array, stride: int, pads: tuple) -> bool:

@@ -58,7 +58,9 @@ def test_max_pool_with_ties(size, stride, padding):
 
 
 @pytest.mark.parametrize("width", [4, 6, 7, 10])
-def test_winograd(width):
+@pytest.mark.parametrize("most_tiled", [0, 2**22])
+def test_winograd(width, most_tiled, monkeypatch):
+    monkeypatch.setattr("bt_jax.models.winograd.MOST_TILED", most_tiled)
     rng = np.random.default_rng(0)
     inputs = [rng.standard_normal(s, np.float32) for s in ((2, 5, width, 3), (3, 3, 3, 4))]
     stock = partial(stock_convolve, stride=1, pads=((1, 1), (1, 1)))
