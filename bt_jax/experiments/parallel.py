@@ -1,6 +1,6 @@
 """On a CPU, a run's networks train at the same time, in worker processes.
 
-One network's step gains little from a second core, whereas a second network can use all of it.
+One network's step cannot keep a second core busy, whereas a second network can.
 The workers only fill the store. The pipeline then runs as it always does, and finds its stages.
 """
 

@@ -88,8 +88,12 @@ def execute(
         progress.say(f"{f'Fold {split.fold}' if split.fold else 'Split'}: {sizes}.")
     if workers:
         train_ahead(job, starts, splits, workers)
-    pipeline = PIPELINES[settings.pipeline]
-    folds = [results.calibrated(job, split, pipeline(job, starts, split)) for split in splits]
+    folds = []
+    for split in splits:
+        if len(splits) > 1:
+            progress.say(f"Fold {split.fold}.")
+        outcome = PIPELINES[settings.pipeline](job, starts, split)
+        folds.append(results.calibrated(job, split, outcome))
     metrics = results.run_metrics(job, folds, notes)
     model = package_model(job, folds[0], metrics, run_folder.versions())
     if cluster.is_writer():
