@@ -1,7 +1,7 @@
 """Padded 3×3 convolutions in fewer products, for the CPU (Lavin and Gray, 2016).
 
 Prediction transforms along the width alone, because its few images at a time would not repay a
-larger kernel transform. Training transforms square tiles, which takes up to a quarter of the
+larger kernel transform. Training transforms square tiles, which takes as few as a quarter of the
 products, in the forward pass and in both gradients.
 """
 
@@ -17,7 +17,7 @@ from jax.tree_util import Partial
 from bt_jax.models.windows import shifted, stock_convolve
 
 PADS = (1, 1), (1, 1)
-POINTS = 0, 1, -1, 2, -0.5  # with ∞. Of the small fractions, these round the least.
+POINTS = 0, 1, -1, 2, -0.5  # and ∞
 LEAST_CHANNELS, LEAST_PIXELS = 64, 192  # under these, the transforms cost more than they save
 MOST_TILED = 2**22  # values; tiles of larger inputs would triple a step's memory
 
