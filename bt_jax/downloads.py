@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import hashlib
-import logging
 from collections.abc import Callable
 from http import HTTPStatus
 from pathlib import Path
@@ -79,17 +78,20 @@ def fetch_rest(url: str, path: Path, checksum: str) -> None:
         raise fault(f"Its {algorithm.upper()} is {found}, and should be {expected}.")
 
 
+def fetch(url: str, checksum: str, path: Path) -> None:
+    """Write `url` to `path`. `checksum` is "md5:..." or "sha256:..."."""
+    try:
+        with_retries(lambda: fetch_rest(url, path, checksum))
+    except OSError as error:
+        raise UserError(f"Cannot download {url}: {first_line(error)}") from error
+
+
 def download(url: str, checksum: str, name: str = "") -> Path:
-    """The local copy of `url`. `checksum` is "md5:..." or "sha256:..."."""
+    """The cache's copy of `url`."""
     name = name or url.rpartition("/")[2]
-
-    def fetch(folder: Path) -> None:
-        try:
-            with_retries(lambda: fetch_rest(url, folder / name, checksum))
-        except OSError as error:
-            raise UserError(f"Cannot download {url}: {first_line(error)}") from error
-
-    return store.stored("downloads", [checksum, name], fetch) / name
+    return (
+        store.stored("downloads", [checksum, name], lambda f: fetch(url, checksum, f / name)) / name
+    )
 
 
 def from_hub(repository: str, name: str) -> Path:
@@ -105,11 +107,10 @@ def from_hub(repository: str, name: str) -> Path:
         # `hf_hub_url` documents a large file's ETag as its SHA-256. The client checks only sizes.
         return len(etag) == 64 and store.file_digest(path) != etag
 
-    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # retry chatter
     for afresh in (False, True):
-        fetch = functools.partial(hub.hf_hub_download, repository, name, force_download=afresh)
+        attempt = functools.partial(hub.hf_hub_download, repository, name, force_download=afresh)
         try:
-            path = Path(str(with_retries(fetch)))
+            path = Path(str(with_retries(attempt)))
         except Exception as error:  # the client passes on those of its HTTP library
             cause = first_line(error.__cause__ or error)
             raise UserError(f"Cannot download huggingface.co/{repository}: {cause}") from error

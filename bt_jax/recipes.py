@@ -45,15 +45,20 @@ def short_fine_tune(config: ConfigDict) -> None:
 
 
 def best(config: ConfigDict, quick: bool) -> ConfigDict:
-    """What won on the development split (docs/methods/best.md)."""
-    short_fine_tune(config)
-    config.train.mask_weight, config.mirror_at_test = 0.5, True
-    if quick:
-        config.members, config.train.frozen_convolutions = ("mobilenetv2_100",), 5
-    else:
+    """Find the tumour, then name it (docs/methods/best.md)."""
+    config.pipeline, config.members = "fine_tune", ("dinov2_small",)
+    config.data.normalization = "tissue"
+    config.head.update(pooling="locate", input_dropout=0.1)
+    config.train.update(head_epochs=0, epochs=3, batch_size=16, frozen_share=2 / 3)
+    config.train.update(learning_rate=1e-4, head_rate_factor=20.0, schedule="one_cycle")
+    config.train.update(weight_decay=0.05, label_smoothing=0.1, clip_norm=2.0, mask_weight=8.0)
+    config.augment.update(probability=1.0, rotation=20.0, zoom=0.18, shift=0.06, fold_over=0.5)
+    config.augment.update(horizontal_flip=True, brightness=(0.75, 2.2), bias_field=0.15)
+    config.augment.update(gamma=0.5, sharpness=1.0, noise=0.03)
+    if not quick:
         config.pipeline, config.split.inner_folds = "ensemble", 4
-        config.members = ("tf_efficientnetv2_s", "mobilenetv2_100", "densenet121")
-        config.train.update(epochs=20, learning_rate=5e-4)
+        config.members = ("dinov2_base", "convnext_tiny", "tf_efficientnetv2_s")
+        config.train.update(epochs=15, frozen_share=1 / 3, learning_rate=5e-5)
     return config
 
 

@@ -11,6 +11,13 @@ from typing import Any
 
 from bt_jax.errors import UserError, suggest
 
+KINDS: dict[Any, str] = {
+    bool: "True or False",
+    int: "a whole number",
+    float: "a number",
+    str: "text",
+}
+
 
 def setting(
     default: Any, meaning: str, *choices: str, least: float = 0, below: float = math.inf
@@ -28,8 +35,9 @@ class DataSettings:
     crop: str = setting("head", "What is kept of each slice.", "head", "paper", "none")
     image_size: int = setting(0, "Side of the input; 0 is each backbone's own.", below=2049)
     normalization: str = setting(
-        "weights", "That of the weights, pixels / 255, or that less each image's mean.",
-        "weights", "unit", "centred")
+        "weights", "That of the weights; pixels / 255; that less each image's mean; or a log scale "
+                   "on which each image's brain is equally bright.",
+        "weights", "unit", "centred", "tissue")
     skip_unreadable: bool = setting(False, "Go on without files that cannot be read.")
     link_figshare: bool = setting(True, "Group copies of DS1 slices by their patients.")
     phantom_patients: int = setting(30, "Generated patients in each class.", least=3)
@@ -37,6 +45,7 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class SplitSettings:
+    seed: int = setting(-1, "Seeds the split alone; -1 follows `seed`.", least=-1, below=2**31 - 2)
     test_fraction: float = setting(0.2, "Share of all rows for the test.", least=0.01, below=1)
     validation_fraction: float = setting(
         0.1, "Share of the other rows for validation.", least=0.01, below=1)
@@ -54,7 +63,11 @@ class SplitSettings:
 
 @dataclass(frozen=True)
 class HeadSettings:
-    pooling: str = setting("average", "How the feature map becomes a vector.", "average", "flatten")
+    pooling: str = setting(
+        "average", "How the feature map becomes an answer. `locate` classifies each of its patches "
+                   "against background.", "average", "flatten", "locate")
+    nothing_found: str = setting(
+        "notumor", "`locate`: the class of images in which all is background, if the data has one.")
     standardize: bool = setting(False, "Batch-normalise that vector.")
     input_dropout: float = setting(0.0, "Dropout on that vector.", below=1)
     units: tuple[int, ...] = setting((), "Widths of the hidden ReLU layers.", least=1)
@@ -77,6 +90,13 @@ class AugmentSettings:
     vertical_flip: bool = setting(False, "Mirror half of the images top to bottom.")
     brightness: tuple[float, ...] = setting((1.0, 1.0), "Least and greatest factor on the pixels.")
     contrast: float = setting(0.0, "Largest change of contrast.", below=1)
+    bias_field: float = setting(0.0, "Deviation of the log of a smooth, uneven gain.")
+    gamma: float = setting(0.0, "Largest log of an exponent on the pixels.")
+    sharpness: float = setting(0.0, "Largest blur or sharpening; 1 is a full blur.", below=1.001)
+    noise: float = setting(0.0, "Largest deviation of noise, as a share of white, on half of them.")
+    fold_over: float = setting(
+        0.0, "Locating head: chance that one side of a slice is mirrored over the other. If that "
+             "hides its tumour, it counts as `head.nothing_found`.", below=1.001)
     fill: str = setting("constant", "Black or the edge's value outside.", "constant", "nearest")
 
 
@@ -86,20 +106,28 @@ class TrainSettings:
     head_learning_rate: float = setting(1e-3, "Peak learning rate of the first stage.")
     epochs: int = setting(0, "Epochs of the second stage, which trains the backbone too.")
     learning_rate: float = setting(1e-4, "Peak learning rate of the second stage.")
-    frozen_convolutions: int = setting(0, "Leading convolutions that stay frozen throughout.")
+    head_rate_factor: float = setting(1.0, "In that stage, the head's rate over the backbone's.")
+    frozen_convolutions: int = setting(
+        0, "Leading convolutions and dense layers that stay frozen throughout.")
+    frozen_share: float = setting(0.0, "The same, as a share of each member's own.", below=1)
     batch_size: int = setting(16, "Images in one step, over all devices.", least=2)
-    optimizer: str = setting("adam", "Adam, or SGD with momentum 0.9.", "adam", "sgd")
+    optimizer: str = setting("adam", "`adam`, `sgd` (with momentum 0.9), or one of your own.")
+    loss: str = setting("cross_entropy", "`cross_entropy`, `focal`, or one of your own.")
     schedule: str = setting("constant", "How the learning rate moves within a stage.",
                             "constant", "cosine", "one_cycle")
     weight_decay: float = setting(0.0, "Decoupled decay of kernels, as in AdamW.")
+    clip_norm: float = setting(0.0, "Largest norm of a step's gradients; 0 is no limit.")
+    weight_averaging: float = setting(
+        0.0, "Keep a moving average of the weights, with this decay for each step; 0 is off, and 1 "
+             "is the plain mean.", below=1.0000001)
     label_smoothing: float = setting(0.0, "Share of the target spread over all classes.", below=1)
     balance_classes: bool = setting(False, "Weight the loss so that all classes count alike.")
     patience: int = setting(
         0, "Stop after this many epochs without a lower validation loss, and keep the best "
            "weights; 0 runs every epoch and keeps the last.")
     mask_weight: float = setting(
-        0.0, "Weight of a loss that draws the features into the tumour, where a training image "
-             "has a mask.")
+        0.0, "Weight of a loss that draws the features, or the locating head's map, into the "
+             "tumour, where a training image has a mask.")
     refit: bool = setting(False, "Train once more on training and validation rows together.")
     precision: str = setting("auto", "`auto` is bfloat16 on TPUs and recent GPUs, else float32.",
                              "auto", "float32", "bfloat16")
@@ -114,6 +142,8 @@ class SwarmSettings:
     cognitive: float = setting(1.5, "Pull toward a particle's own best point (c1).")
     social: float = setting(1.5, "Pull toward the swarm's best point (c2).")
     tolerance: float = setting(1e-5, "Ensembles: stop when the proven gap is under this.")
+    fitness: str = setting(
+        "log_loss", "Ensembles: what the weights optimise. `log_loss`, `macro_f1`, or your own.")
     prior_groups: float = setting(
         0.0, "Grouped ensembles: draw the weights toward the average, by a prior that counts as "
              "this many groups. Every config starts from 20.")
@@ -134,7 +164,7 @@ class SearchSettings:
     widths: tuple[int, ...] = setting((64, 128, 256, 512, 1024), "Their widths.", least=1)
     dropouts: tuple[float, ...] = setting(
         (0.0, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6), "Dropout rates.", below=1)
-    optimizers: tuple[str, ...] = setting(("adam", "sgd"), "Optimisers to try.", "adam", "sgd")
+    optimizers: tuple[str, ...] = setting(("adam", "sgd"), "Optimisers to try.")
     learning_rates: tuple[float, ...] = setting((1e-3, 1e-4), "Learning rates to try.")
     repeats: int = setting(5, "Trainings of each backbone, whose mean loss ranks it.", least=1)
     keep: int = setting(5, "Backbones in the ensemble.", least=1)
@@ -144,11 +174,13 @@ class SearchSettings:
 @dataclass(frozen=True)
 class Settings:
     name: str = setting("experiment", "Shown in reports, and in the default run folder's name.")
-    pipeline: str = setting("ensemble", "What follows the split.", "ensemble", "fine_tune",
-                            "fusion_svm", "cvg_net")
+    pipeline: str = setting("ensemble", "What follows the split: `ensemble`, `fine_tune`, "
+                                        "`fusion_svm`, `cvg_net`, or one of your own.")
+    combiner: str = setting(
+        "swarm", "How an ensemble joins its members: `swarm`, `stacking`, or one of your own.")
     protocol: str = setting("grouped", "`paper` splits image by image and fits on test labels "
                                        "where the paper did.", "grouped", "paper")
-    seed: int = setting(0, "Seeds the split, training and the swarm.", below=2**31 - 2)
+    seed: int = setting(0, "Seeds training, the swarm and the split.", below=2**31 - 2)
     members: tuple[str, ...] = setting(("resnet18",), "Backbones, each `NAME` or `NAME.TAG`.")
     weight_files: tuple[str, ...] = setting((), "Local checkpoints, each `NAME=FILE`.")
     random_weights: tuple[str, ...] = setting((), "Members with random weights, or `all`.")
@@ -164,6 +196,13 @@ class Settings:
     pso: SwarmSettings = SwarmSettings()
     fusion: FusionSettings = FusionSettings()
     search: SearchSettings = SearchSettings()
+
+    def __post_init__(self) -> None:
+        check(self)
+
+    @property
+    def split_seed(self) -> int:
+        return self.seed if self.split.seed < 0 else self.split.seed
 
     @property
     def is_synthetic(self) -> bool:
@@ -187,6 +226,12 @@ def leaves(group: Any, prefix: str = "") -> Iterator[tuple[str, dataclasses.Fiel
             yield prefix + field.name, field, value
 
 
+def plain(value: Any) -> Any:
+    """Lists as tuples, and NumPy's numbers as Python's."""
+    value = value.tolist() if hasattr(value, "tolist") else value
+    return tuple(map(plain, value)) if isinstance(value, list | tuple) else value
+
+
 def from_dict(kind: Any, values: dict[str, Any], prefix: str = "") -> Any:
     """A settings dataclass from nested plain values. Absent ones keep their defaults."""
     types = {field.name: field.type for field in dataclasses.fields(kind)}
@@ -196,14 +241,22 @@ def from_dict(kind: Any, values: dict[str, Any], prefix: str = "") -> Any:
             raise UserError(f"There is no setting {prefix}{name}. {suggest(name, types)}")
         if dataclasses.is_dataclass(types[name]):
             return from_dict(types[name], value, f"{prefix}{name}.")
-        return tuple(value) if isinstance(value, list) else value
+        return plain(value)
 
     return kind(**{name: convert(name, value) for name, value in values.items()})
+
+
+def has_type(value: Any, kind: Any) -> bool:
+    if kind not in KINDS:
+        return isinstance(value, tuple) and all(has_type(x, kind.__args__[0]) for x in value)
+    return isinstance(value, int | float if kind is float else kind)
 
 
 def check(settings: Settings) -> None:
     for name, field, value in leaves(settings):
         choices, least, below = (field.metadata[fact] for fact in ("choices", "least", "below"))
+        if not has_type(value, field.type):
+            raise UserError(f"{name} must be {KINDS.get(field.type, 'a tuple')}, not {value!r}.")
         if value == () and name.startswith("search."):
             raise UserError(f"{name} cannot be empty.")
         for item in value if isinstance(value, tuple) else [value]:
@@ -228,7 +281,10 @@ def check(settings: Settings) -> None:
         "split.develop cannot go with split.validate_on_half_of_test.": (
             split.develop and split.validate_on_half_of_test
         ),
-        "Give the data as --config.data.path=DATA.": not (settings.data.path or settings.data.name),
+        "head.pooling=locate takes no search, and no pipeline that fuses features.": (
+            settings.head.pooling == "locate"
+            and (settings.search.enabled or settings.pipeline in ("fusion_svm", "cvg_net"))
+        ),
     }
     for message, is_wrong in faults.items():
         if is_wrong:

@@ -3,6 +3,7 @@ import http.server
 import os
 import tempfile
 import threading
+from collections import defaultdict
 
 import pytest
 
@@ -25,6 +26,12 @@ def shared_cache(tmp_path_factory):
 def empty_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("BT_JAX_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a tiny run's time."""
+    monkeypatch.setattr("bt_jax.reports.report.draw_figures", lambda *_: defaultdict(str))
 
 
 @pytest.fixture(scope="session")
@@ -61,8 +68,7 @@ def web(tmp_path):
 @pytest.fixture(scope="session")
 def trained(phantoms, tmp_path_factory):
     """A finished run of the tiny config, whose class names need escaping everywhere."""
-    from bt_jax.experiments.run import run
-    from tests.helpers import ODD_NAMES, label_table, tiny_settings
+    from tests.helpers import ODD_NAMES, label_table, run, tiny_settings
 
     folder = tmp_path_factory.mktemp("trained")
     label_table(phantoms).replace({"label": ODD_NAMES}).to_csv(folder / "labels.csv", index=False)

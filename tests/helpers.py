@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bt_jax.cli.flags import load_settings
+from bt_jax import store
+from bt_jax.config import load_settings
 from bt_jax.data.dataset import build_dataset
 from bt_jax.data.phantoms import patient_slices
 from bt_jax.data.sources import list_source
@@ -33,6 +34,18 @@ def tiny_settings(data, variant="", **overrides):
     """Keywords name settings, with `__` for the dot."""
     dotted = {name.replace("__", "."): value for name, value in overrides.items()}
     return load_settings(f"{TINY}:{variant}", {"data.path": str(data), **dotted})
+
+
+def run(settings, folder, workers=None):
+    """The run's metrics."""
+    from bt_jax.runs.run import run  # slow to import
+
+    return run(settings, folder, workers).metrics
+
+
+def stored(*kinds):
+    """The cache's entries of these kinds, to show that something added none."""
+    return {entry for kind in kinds for entry in store.cache_folder().glob(f"{kind}/{'?' * 20}")}
 
 
 def read(source, **options):

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from bt_jax.benchmarks.timing import Work
-from bt_jax.evaluation.figures import COLOURS, STYLE
+from bt_jax.reports.figures import COLOURS, STYLE
 
 
 def rounded(value: float) -> str:

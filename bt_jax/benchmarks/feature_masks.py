@@ -12,10 +12,14 @@ from bt_jax import classical
 from bt_jax.benchmarks.timing import Contender, Work
 from bt_jax.data.dataset import build_dataset
 from bt_jax.data.sources import list_source
+from bt_jax.data.splits import Split
 from bt_jax.data.stratify import assign_groups
-from bt_jax.experiments import fusion, members, stages
+from bt_jax.pipelines import fusion
 from bt_jax.pso.features import C_RANGE
 from bt_jax.settings import Settings
+from bt_jax.stages.job import Job
+from bt_jax.stages.members import require_weights, resolve_members
+from bt_jax.stages.outputs import outputs
 
 FOLDS = 10
 SAMPLE = 3  # the masks that every contender scores, and the slowest alone
@@ -39,10 +43,11 @@ def synthetic_table(rows: int, columns: int = 3000) -> Table:
 def real_table(settings: Settings, rows: int) -> Table:
     """The fused features of a random sample of the settings' data."""
     dataset = build_dataset(list_source(settings.data.path), True)
-    job = stages.Job(settings, dataset)
     chosen = np.random.default_rng(0).permutation(len(dataset.rows))[:rows]
-    networks = [fusion.imagenet_network(job, start) for start in members.resolve_members(settings)]
-    features = np.hstack([stages.outputs(job, network, chosen).logits for network in networks])
+    starts, none = require_weights(resolve_members(settings)), chosen[:0]
+    job = Job(settings, dataset, starts, Split(chosen, none, none, none))
+    networks = [fusion.imagenet_network(job, start) for start in starts]
+    features = np.hstack([outputs(job, network, chosen).logits for network in networks])
     return Table(features, dataset.labels[chosen], dataset.groups[chosen])
 
 

@@ -3,6 +3,7 @@
 import tempfile
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,8 +14,11 @@ from bt_jax.benchmarks.timing import Contender, Maker, Work
 from bt_jax.models import load_backbone
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.layers import Variables
-from bt_jax.settings import HeadSettings
+from bt_jax.models.spec import network_code
+from bt_jax.settings import HeadSettings, TrainSettings
 from bt_jax.training import drivers, forward, loop, step
+from bt_jax.training.losses import LOSSES
+from bt_jax.training.optimizers import OPTIMIZERS
 
 FAMILIES = (
     "resnet50",
@@ -30,18 +34,20 @@ FAMILIES = (
 
 def network(task: Task) -> tuple[Classifier, Variables]:
     backbone = load_backbone(task.backbone, random_seed=0)
-    normalization = backbone.spec.normalization
-    classifier = Classifier(task.backbone, task.size, normalization, False, HeadSettings(), CLASSES)
+    spec, code = backbone.spec, network_code(backbone.spec, task.size)
+    classifier = Classifier(
+        task.backbone, spec, code, task.size, spec.normalization, HeadSettings(), CLASSES
+    )
     return classifier, {"trunk": backbone.trunk, "head": classifier.initial_head(jax.random.key(0))}
 
 
 def train(task: Task) -> Contender:
     """One more epoch of a run, as `train.py` takes it."""
     (classifier, variables), (images, labels) = network(task), task.examples()
-    recipe = step.Recipe(classifier, frozenset(), AUGMENT, "adam", "constant", task.dtype)
-    stage = loop.Stage(
-        recipe, 1000, 1000, task.batch_size, LEARNING_RATE, WEIGHT_DECAY, 0, False, 0, 0
-    )
+    update = LOSSES["cross_entropy"], OPTIMIZERS["adam"]
+    recipe = step.Recipe(classifier, frozenset(), AUGMENT, task.dtype, *update)
+    rates: dict[str, Any] = {"learning_rate": LEARNING_RATE, "weight_decay": WEIGHT_DECAY}
+    stage = loop.Stage(recipe, TrainSettings(epochs=1000, batch_size=task.batch_size, **rates), 0)
     examples, scratch = loop.Examples(np.arange(len(labels)), labels), tempfile.TemporaryDirectory()
     run = loop.Run(loop.Task(stage, variables, images, examples, None, Path(scratch.name), np.inf))
     run.bar.close()
@@ -57,8 +63,9 @@ def train(task: Task) -> Contender:
 def predict(task: Task) -> Contender:
     (classifier, variables), images = network(task), task.examples()[0]
 
-    def run() -> None:
-        forward.predict(classifier, task.dtype, variables, images, np.arange(len(images)))
+    def run() -> Any:
+        rows = np.arange(len(images))
+        return forward.predict(classifier, task.dtype, variables, images, rows).logits
 
     return run
 

@@ -30,7 +30,8 @@ def ours(files: list[Path], method: str, size: int) -> Contender:
     )
 
     def run() -> float:
-        network_inputs(rows, method, images)
+        for position, image in network_inputs(rows, method, size):
+            images[position] = image
         return float(images[:, ::8, ::8].mean())
 
     return run

@@ -92,7 +92,11 @@ def prepare(name: str, make: Maker) -> dict[str, Any]:
         return {"skipped": str(error)}
     best = min(range(len(ways)), key=lambda n: timed(ways[n])[0]) if len(ways) > 1 else 0
     READY[name] = ways[best]
-    return {"first_call": firsts[best][0], "quality": firsts[best][1]}
+    quality = firsts[best][1]  # a network's answers are not a figure to show
+    return {
+        "first_call": firsts[best][0],
+        "quality": quality if isinstance(quality, float | int) else None,
+    }
 
 
 def repeat(name: str) -> tuple[float, float]:

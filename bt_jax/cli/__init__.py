@@ -2,8 +2,10 @@
 
 import importlib
 import io
+import logging
 import os
 import sys
+import warnings
 
 from bt_jax.errors import UserError, suggest
 
@@ -16,7 +18,8 @@ COMMANDS = {
     "report": "compare runs",
     "serve": "run the web app",
     "benchmark": "time each feature beside its peers",
-    "convert_weights": "put ImageNet weights in the cache, for offline use",
+    "cache": "show and prune the cache",
+    "convert_weights": "put published weights in the cache, for offline use",
     "fingerprint": "compute the table that links images to DS1's patients",
 }
 USAGE = "usage: bt-jax COMMAND [--help]\n\n" + "\n".join(
@@ -33,6 +36,12 @@ def configure_jax() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
+def quieten_libraries() -> None:
+    """Here and not on import, because only a command has its process to itself."""
+    logging.getLogger("huggingface_hub.utils._http").setLevel(logging.ERROR)  # each retry
+    warnings.filterwarnings("ignore", ".*decompression bomb")  # our lower limit gives an error
+
+
 def main(command: str = "") -> None:
     arguments = sys.argv[1:]
     if not command:
@@ -44,6 +53,7 @@ def main(command: str = "") -> None:
         if command not in COMMANDS:
             raise UserError(f"There is no command {command!r}. {suggest(command, COMMANDS)}")
         configure_jax()
+        quieten_libraries()
         if isinstance(sys.stdout, io.TextIOWrapper):  # names in any script, under any locale
             sys.stdout.reconfigure(encoding="utf-8", errors="surrogateescape")
         importlib.import_module(f"bt_jax.cli.{command}").main(arguments)

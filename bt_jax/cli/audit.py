@@ -16,7 +16,7 @@ def main(arguments: list[str]) -> None:
 
     from bt_jax.data.dataset import Dataset, build_dataset
     from bt_jax.data.sources import list_source
-    from bt_jax.evaluation.audit import write_audit
+    from bt_jax.reports.audit import write_audit
 
     def read(source: str) -> Dataset:
         return build_dataset(list_source(source), True, link_figshare=not options.no_figshare)

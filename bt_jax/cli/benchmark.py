@@ -19,7 +19,8 @@ from pathlib import Path
 from typing import Any
 
 from bt_jax.benchmarks.objectives import FUNCTIONS
-from bt_jax.cli import common, flags
+from bt_jax.cli import common
+from bt_jax.config import load_settings
 from bt_jax.errors import UserError, install_line
 
 NETWORK_PEERS = ("timm", "compiled", "keras")
@@ -94,7 +95,7 @@ def features(options: argparse.Namespace) -> Iterator[Any]:
 
     for rows in options.rows or [3264]:
         if options.data:
-            settings = flags.load_settings("fusion_svm:quick", {"data.path": options.data})
+            settings = load_settings("fusion_svm:quick", {"data.path": options.data})
             table = in_own_process(real_table, settings, rows)
         else:
             table = synthetic_table(rows)
@@ -147,7 +148,7 @@ def main(arguments: list[str]) -> None:
     from bt_jax import store
     from bt_jax.benchmarks import display
     from bt_jax.benchmarks.timing import probe, race
-    from bt_jax.experiments.run_folder import versions
+    from bt_jax.runs.run_folder import versions
 
     peers = "evosax", "pyswarms", "timm", "torch", "keras"
     device, together, _ = probe(options.precision)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import bt_jax
-from bt_jax.cli.flags import import_config
+from bt_jax.config import import_config
 from bt_jax.errors import UserError
 from bt_jax.settings import Settings
 
@@ -72,7 +72,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--backbones",
         metavar="CONFIG",
-        help="the config file that defines its backbones, if they are your own",
+        help="the config file that defines its backbones or its combiner, if they are your own",
     )
 
 

@@ -1,4 +1,4 @@
-"""Download ImageNet weights and convert them into the cache.
+"""Download published weights into the cache, and convert them.
 
 For a cluster without internet, run this elsewhere, copy the cache's `weights` folder over, and
 point BT_JAX_CACHE at the folder that holds it.

@@ -15,8 +15,8 @@ def main(arguments: list[str]) -> None:
 
     from bt_jax.data.dataset import build_dataset
     from bt_jax.data.sources import list_source
-    from bt_jax.evaluation.pages import caveats, subset_lines
-    from bt_jax.experiments.outside import evaluate_outside
+    from bt_jax.reports.pages import caveats, detection_line, shown, subset_lines
+    from bt_jax.runs.outside import evaluate_outside
 
     predictor, folder = (
         common.load_predictor(options),
@@ -30,4 +30,7 @@ def main(arguments: list[str]) -> None:
     print("\n".join([*caveats(metrics), "Accuracy in % (95% interval):"]))
     for line in subset_lines({headline: metrics["test"], **metrics["subsets"]}):
         print(f"  {line}")
+    print(f"Balanced accuracy: {shown(metrics['test'], 'balanced_accuracy')}")
+    if "tumour_or_none" in metrics["test"]:
+        print(detection_line(metrics["test"]))
     print(f"Open {folder / 'report.html'}")

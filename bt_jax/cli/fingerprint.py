@@ -1,4 +1,4 @@
-"""Compute the table of fingerprints, patients and folds that links copies of DS1's slices."""
+"""Compute the table that gives copies of DS1's slices their patients, folds and masks."""
 
 from pathlib import Path
 
@@ -12,20 +12,20 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, help="the .npz file to write")
     options = parser.parse_args(arguments)
 
-    from bt_jax.data.dataset import list_problems, readable_rows
+    from bt_jax.data.dataset import build_dataset
     from bt_jax.data.fingerprints import frame_fingerprints
     from bt_jax.data.grouping import FigshareTable, save_figshare_table
+    from bt_jax.data.masks import tumour_masks
     from bt_jax.data.public import fetch_public
     from bt_jax.data.sources import list_source
 
-    rows, found, unreadable = readable_rows(
-        list_source(options.data or str(fetch_public("ds1"))).entries
-    )
-    if unreadable:
-        raise UserError(f"Some files cannot be used:{list_problems(unreadable)}")
-    if not all(rows["patient"]):
-        raise UserError("Every slice needs its patient: give the .mat files, or a table with them.")
+    listing = list_source(options.data or str(fetch_public("ds1")))
+    dataset = build_dataset(listing, False, link_figshare=False, skip_flag="a table without them")
+    rows, frames = dataset.rows, frame_fingerprints(dataset.icons)
+    masks = [tumour_masks(dataset, method) for method in ("head", "none")]
+    if not all(rows["patient"]) or masks[0] is None or masks[1] is None:
+        raise UserError("The slices need patients and masks: give the .mat files, or such a table.")
     patients, folds = rows["patient"].to_numpy(str), rows["fold"].to_numpy(str)
-    heads, frames = found.heads[rows["slice"]], frame_fingerprints(found.icons[rows["slice"]])
-    save_figshare_table(options.out, FigshareTable(heads, frames, patients, folds))
+    table = FigshareTable(dataset.heads, frames, patients, folds, masks[0], masks[1])
+    save_figshare_table(options.out, table)
     print(f"{options.out}: {len(rows):,} slices of {len(set(patients))} patients")

@@ -17,7 +17,7 @@ from bt_jax.errors import UserError
 def map_writer(predictor: Any, folder: Path) -> Callable[[Any, Any, int], None]:
     from PIL import Image
 
-    from bt_jax.evaluation.gradcam import overlay
+    from bt_jax.inference.maps import overlay
 
     numbers = itertools.count(1)
 
@@ -31,7 +31,7 @@ def map_writer(predictor: Any, folder: Path) -> Callable[[Any, Any, int], None]:
         # The row's number keeps apart files that have the same name in different folders.
         stem = re.sub(r"[^\w-]+", "_", Path(piece.path).name)[-50:]
         for name, heat in maps.items():
-            Image.fromarray(overlay(piece.image, heat)).save(
+            Image.fromarray(overlay(piece.image, heat, predictor.locates)).save(
                 folder / f"{number}-{stem}-{name}.png", compress_level=1
             )
 
@@ -42,7 +42,13 @@ def main(arguments: list[str]) -> None:
     parser = common.new_parser("predict", __doc__)
     common.add_model_flags(parser)
     parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files and folders")
-    parser.add_argument("--gradcam", type=Path, metavar="DIR", help="write heat maps here")
+    parser.add_argument(
+        "--gradcam",
+        "--maps",
+        type=Path,
+        metavar="DIR",
+        help="write heat maps here: a locating head's own, or else Grad-CAM",
+    )
     options = parser.parse_intermixed_args(arguments)
 
     from bt_jax.data.tables import write_csv

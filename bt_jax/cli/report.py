@@ -11,7 +11,7 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--out", type=Path, required=True, metavar="DIR")
     options = parser.parse_args(arguments)
 
-    from bt_jax.experiments.comparison import compare_runs
+    from bt_jax.runs.comparison import compare_runs
 
     print(
         compare_runs(options.runs, common.output_folder(options.out, "report")).to_string(

@@ -19,7 +19,7 @@ def main(arguments: list[str]) -> None:
     import numpy as np
     import waitress
 
-    from bt_jax.inference.app import MAX_REQUEST_BYTES, create_app
+    from bt_jax.web.app import MAX_REQUEST_BYTES, create_app
 
     predictor, blank = common.load_predictor(options), np.zeros((64, 64), np.uint8)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # waiting one's turn is normal

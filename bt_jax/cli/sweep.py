@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from bt_jax.cli import common, flags
+from bt_jax.config import import_config, load_settings, split_variant
 from bt_jax.errors import UserError
 
 LOG_LINES = 8
@@ -52,10 +53,10 @@ def parse(arguments: list[str]) -> tuple[argparse.Namespace, dict[str, Any]]:
 
 
 def make_trials(options: argparse.Namespace, fixed: dict[str, Any]) -> list:
-    from bt_jax.experiments.run_folder import default_folder
-    from bt_jax.experiments.sweep import Trial, combinations, spell
+    from bt_jax.runs.run_folder import default_folder
+    from bt_jax.sweeps.trials import Trial, combinations, spell
 
-    config = flags.import_config(flags.split_variant(options.config)[0])
+    config = import_config(split_variant(options.config)[0])
     space = {
         name: values
         for name, values in getattr(config, "get_sweep", dict)().items()
@@ -69,8 +70,8 @@ def make_trials(options: argparse.Namespace, fixed: dict[str, Any]) -> list:
     }
     trials = {}
     for values in combinations(space, options.samples):
-        settings = flags.load_settings(options.config, fixed | values)
-        folder = options.workdir.resolve() / default_folder(settings).name
+        settings = load_settings(options.config, fixed | values)
+        folder = default_folder(settings, options.workdir.resolve())
         changes = (f"--config.{name}={spell(value)}" for name, value in (fixed | values).items())
         command: tuple[str, ...] = (
             sys.executable,
@@ -95,12 +96,14 @@ def main(arguments: list[str]) -> None:
 
     import jax
 
+    from bt_jax import cache
     from bt_jax.data.tables import write_csv
-    from bt_jax.experiments import launchers, run_folder
-    from bt_jax.experiments.members import MissingWeights
-    from bt_jax.experiments.side_by_side import run_in_this_program
-    from bt_jax.experiments.sweep import check_weights, leaderboard, unfinished
     from bt_jax.host import keep_freed_memory
+    from bt_jax.runs import run_folder
+    from bt_jax.stages.members import MissingWeights
+    from bt_jax.sweeps import launchers
+    from bt_jax.sweeps.side_by_side import run_in_this_program
+    from bt_jax.sweeps.trials import check_weights, leaderboard, unfinished
 
     keep_freed_memory()
     if not options.pmap:
@@ -119,7 +122,8 @@ def main(arguments: list[str]) -> None:
             file=sys.stderr,
         )
         if options.pmap:
-            run_in_this_program(waiting)
+            with cache.in_use():
+                run_in_this_program(waiting)
         elif options.slurm is None:
             launchers.run_locally(waiting, options.workers)
         elif waiting:
@@ -130,8 +134,9 @@ def main(arguments: list[str]) -> None:
             launchers.run_on_slurm(waiting, folder, options.workers, options.minutes, sbatch)
         write_csv(folder / "leaderboard.csv", board := leaderboard(trials))
     if len(board):
-        print("Synthetic data. " * trials[0].settings.is_synthetic + "Ranked on validation:")
-        print(board.to_string(index=False))
+        warning = "Synthetic data. " if trials[0].settings.is_synthetic else ""
+        print(f"{warning}Ranked on validation:")
+        print(board.to_string(index=False, na_rep=""))
     if failed := [trial for trial in trials if not run_folder.is_finished(trial.folder)]:
         raise UserError(
             f"{len(failed)} of {len(trials)} trials failed." + "".join(map(failure, failed))

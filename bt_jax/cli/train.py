@@ -7,11 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from bt_jax.cli import common, flags
+from bt_jax.config import load_settings
 from bt_jax.errors import UserError, first_line
 
 
 def summary(metrics: dict[str, Any], folder: Path) -> str:
-    from bt_jax.evaluation.pages import PROTOCOL_LABELS, caveats, shown, subset_lines
+    from bt_jax.evaluation.schema import PROTOCOL_LABELS
+    from bt_jax.reports.pages import caveats, shown, subset_lines
 
     test, width = metrics["test"], max(len(method["name"]) for method in metrics["methods"])
     lines = [
@@ -19,7 +21,7 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
         *caveats(metrics),
         f"Test accuracy in % (95% interval), {test['count']:,} images, {test['groups']} groups:",
         *(f"  {m['name']:{width}}  {shown(m, 'accuracy')}" for m in metrics["methods"]),
-        *subset_lines(metrics.get("subsets", {})),
+        *subset_lines(metrics["subsets"]),
         f"\nResults are in {folder}. Open {folder / 'report.html'}",
     ]
     if metrics["synthetic"]:
@@ -87,7 +89,7 @@ def main(arguments: list[str]) -> None:
         "--process-id", type=common.natural, help="with --coordinator: this one's number"
     )
     options, rest = parser.parse_known_args(arguments)
-    load = functools.partial(flags.load_settings, options.config, flags.parse_overrides(rest))
+    load = functools.partial(load_settings, options.config, flags.parse_overrides(rest))
     settings = load()
 
     from bt_jax.host import keep_freed_memory
@@ -96,14 +98,12 @@ def main(arguments: list[str]) -> None:
     if options.distributed or options.coordinator:
         join_cluster(options)
 
-    from bt_jax.experiments.members import MissingWeights
-    from bt_jax.experiments.parallel import Workers
-    from bt_jax.experiments.run import run
-    from bt_jax.experiments.run_folder import default_folder
+    from bt_jax.runs.parallel import Workers
+    from bt_jax.runs.run import run
+    from bt_jax.stages.members import MissingWeights
 
-    folder = (options.workdir or default_folder(settings)).expanduser()
     try:
-        metrics = run(settings, folder, Workers(load, options.workers))
+        finished = run(settings, options.workdir, Workers(load, options.workers))
     except MissingWeights as error:
         raise common.with_way_out(error, "train", arguments, [settings]) from error
-    print(summary(metrics, folder))
+    print(summary(finished.metrics, finished.folder))

@@ -7,7 +7,7 @@ import zlib
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
-from bt_jax import store
+from bt_jax import identity, store
 from bt_jax.errors import UserError, first_line
 
 MAX_UNPACKED_BYTES = 64 * 2**30
@@ -49,6 +49,8 @@ def extract(path: Path, folder: Path) -> None:
 
 def unpack(archives: Sequence[Path], loose_files: Sequence[Path] = ()) -> Path:
     """A folder with the contents of all the archives, and copies of the loose files."""
+    sources = *archives, *loose_files
+    checksums = list(map(store.file_digest, sources))
 
     def fill(folder: Path) -> None:
         for path in archives:
@@ -58,5 +60,8 @@ def unpack(archives: Sequence[Path], loose_files: Sequence[Path] = ()) -> Path:
                 raise UserError(f"Cannot unpack {path}: {first_line(error)}") from error
         for path in loose_files:
             shutil.copyfile(path, folder / path.name)
+        if list(map(store.file_digest, sources)) != checksums:
+            shutil.rmtree(folder)
+            raise UserError(f"{archives[0]} changed while it was being unpacked. Start again.")
 
-    return store.stored("unpacked", [store.file_digest(p) for p in (*archives, *loose_files)], fill)
+    return store.stored("unpacked", [checksums, identity.of_code(unpack).digest], fill)

@@ -4,9 +4,40 @@ import dataclasses
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 from bt_jax.settings import AugmentSettings
+
+FIELD_KNOTS, BLUR_DEVIATION = 4, 1.2  # along each side; pixels
+# As shares of the width: a fold's farthest from the middle, and its nearest to a tumour it hides.
+FOLD_REACH, FOLD_MARGIN = 0.15, 0.02
+
+
+def blurred(image: jax.Array) -> jax.Array:
+    def along(length: int) -> np.ndarray:
+        distances = np.arange(length) - np.arange(length)[:, None]
+        weights = np.exp(-0.5 * np.square(distances / BLUR_DEVIATION)).round(6)
+        return weights / weights.sum(1, keepdims=True)
+
+    return along(image.shape[0]) @ image @ along(image.shape[1]).T
+
+
+def as_another_scanner(image: jax.Array, key: jax.Array, settings: AugmentSettings) -> jax.Array:
+    """An uneven coil, another tone curve, another resolution, and noise."""
+    field_key, noise_key, key = jax.random.split(key, 3)
+    gamma, sharpness, noise = jax.random.uniform(key, (3,), minval=-1.0)
+    if settings.bias_field:
+        knots = settings.bias_field * jax.random.normal(field_key, (FIELD_KNOTS, FIELD_KNOTS))
+        image *= jnp.exp(jax.image.resize(knots, image.shape, "cubic"))
+    if settings.gamma:
+        image = 255 * jnp.clip(image / 255, 0, 1) ** jnp.exp(settings.gamma * gamma)
+    if settings.sharpness:
+        image += settings.sharpness * sharpness * (image - blurred(image))
+    if settings.noise:
+        deviation = 255 * settings.noise * jnp.maximum(noise, 0)
+        image += deviation * jax.random.normal(noise_key, image.shape)
+    return image
 
 
 def augment_one(image: jax.Array, key: jax.Array, settings: AugmentSettings) -> jax.Array:
@@ -33,6 +64,7 @@ def augment_one(image: jax.Array, key: jax.Array, settings: AugmentSettings) -> 
     darkest, brightest = settings.brightness
     changed *= darkest + (brightest - darkest) * (light + 1) / 2
     changed += settings.contrast * contrast * (changed - changed.mean())
+    changed = as_another_scanner(changed, jax.random.fold_in(key, 1), settings)
     return jnp.where((chance + 1) / 2 < settings.probability, jnp.clip(changed, 0, 255), image)
 
 
@@ -42,6 +74,44 @@ def augment(images: jax.Array, key: jax.Array, settings: AugmentSettings) -> jax
     return jax.vmap(augment_one, (0, 0, None))(images.astype(jnp.float32), keys, settings)
 
 
+def folded(image: jax.Array, line: jax.Array, side: jax.Array) -> jax.Array:
+    """One side of an upright line, and its mirror image in place of the other side.
+
+    `line` is a share of the width, and `side` is −1 to keep the left or 1 to keep the right.
+    """
+    width = image.shape[1]
+    places = line + side * jnp.abs((jnp.arange(width) + 0.5) / width - line)
+    is_inside = (places >= 0) & (places < 1)
+    return image[:, jnp.clip(places * width, 0, width - 1).astype(int)] * is_inside
+
+
+def fold_over(
+    images: jax.Array,
+    labels: jax.Array,
+    masks: jax.Array,
+    nothing: int,
+    key: jax.Array,
+    settings: AugmentSettings,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Some of the (n, h, w) images `folded`, with their (n,) labels and their masks.
+
+    One that loses its tumour gets the label `nothing`, and so is a tumour-free scan from the very
+    scanner that gave the tumours. Others keep theirs, so that symmetry gives no class away.
+    """
+
+    def fold_one(image: jax.Array, label: jax.Array, mask: jax.Array, draws: jax.Array) -> tuple:
+        line, side = 0.5 + FOLD_REACH * (2 * draws[0] - 1), jnp.where(draws[1] < 0.5, -1, 1)
+        own, area = folded(mask, line, side), mask.sum(dtype=int)
+        is_gone = ~folded(mask, line - side * FOLD_MARGIN, side).any()
+        is_certain = (area > 0) & (is_gone | (own.sum(dtype=int) >= area / 2)) | (label == nothing)
+        changed = folded(image, line, side), jnp.where(is_gone, nothing, label), own
+        is_chosen = is_certain & (draws[2] < settings.fold_over)
+        return jax.tree.map(lambda *x: jnp.where(is_chosen, *x), changed, (image, label, mask))
+
+    return jax.vmap(fold_one)(images, labels, masks, jax.random.uniform(key, (len(images), 3)))
+
+
 def without_lighting(settings: AugmentSettings) -> AugmentSettings:
     """For masks: with an image's key, these move a mask as the image moves."""
-    return dataclasses.replace(settings, brightness=(1.0, 1.0), contrast=0.0)
+    off = dict.fromkeys(("contrast", "bias_field", "gamma", "sharpness", "noise"), 0.0)
+    return dataclasses.replace(settings, brightness=(1.0, 1.0), **off)  # type: ignore[arg-type]

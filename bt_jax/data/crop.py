@@ -25,6 +25,13 @@ def resize(image: np.ndarray, size: int) -> np.ndarray:
     return cv2.resize(image, (size, size), interpolation=method)
 
 
+def place(picture: np.ndarray, box: Box, shape: tuple[int, ...]) -> np.ndarray:
+    """A picture of the box at any size, laid back on a black image of this shape."""
+    canvas = np.zeros(shape, picture.dtype)
+    box.cut(canvas)[:] = cv2.resize(picture, box.cut(canvas).shape[::-1])
+    return canvas
+
+
 def whole(image: np.ndarray) -> Box:
     return Box(0, 0, image.shape[1], image.shape[0])
 

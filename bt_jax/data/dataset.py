@@ -3,16 +3,17 @@
 import dataclasses
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bt_jax import store
 from bt_jax.data import crop, decoding, grouping
+from bt_jax.data.arrays import list_arrays
 from bt_jax.data.listing import Entry, Listing
-from bt_jax.data.names import class_names, patient_key
-from bt_jax.data.survey import Survey, relatives, survey, threaded
+from bt_jax.data.names import class_names, natural_order, patient_key
+from bt_jax.data.survey import Survey, read_scan, reading_code, relatives, survey, threaded
 from bt_jax.errors import UserError
 
 Result = TypeVar("Result")
@@ -20,22 +21,37 @@ Result = TypeVar("Result")
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
+    """Labelled slices, with the groups that no split may divide."""
+
     # A row for each slice: the fields of `Entry`, the survey's facts, `family` and `group`.
     rows: pd.DataFrame
     classes: tuple[str, ...]
     key: str  # a hash of the pixels alone, so that other labels reuse stored features
-    heads: np.ndarray
-    discs: np.ndarray
-    icons: np.ndarray
+    heads: np.ndarray  # (rows, 24, 24) fingerprints
+    discs: np.ndarray  # (rows, 16, 24, 2) fingerprints
+    icons: np.ndarray  # (rows, 32, 32) pixels
     unreadable: dict[str, str]  # path → cause
     notes: tuple[str, ...]
 
+    @staticmethod
+    def from_arrays(
+        images: Any, labels: Any, groups: Any = None, masks: Any = None, link_figshare: bool = True
+    ) -> "Dataset":
+        """From (n, h, w) images of any dtype, or a list of (h, w) ones, and a label for each.
+
+        `groups` names each image's patient, and `masks` are nonzero on the tumours. The rows keep
+        their order, and their paths are their numbers.
+        """
+        return build_dataset(list_arrays(images, labels, groups, masks), False, link_figshare)
+
     @property
     def labels(self) -> np.ndarray:
+        """(rows,) indices into `classes`, and -1 where a label is withheld."""
         return pd.Index(self.classes).get_indexer(self.rows["label"])
 
     @property
     def groups(self) -> np.ndarray:
+        """(rows,) group numbers."""
         return self.rows["group"].to_numpy()
 
 
@@ -85,6 +101,7 @@ def build_dataset(
     families, matches = relatives(found, slices)
     table = grouping.load_figshare_table()
     linked = (matches >= 0) & link_figshare
+    rows["figshare_row"] = np.where(linked, matches, -1)
     rows["figshare_patient"] = np.where(linked, table.patients[matches], "")
     rows["figshare_fold"] = np.where(linked, table.folds[matches], "")
     volumes = rows["path"].where(rows["is_volume"], "")
@@ -105,7 +122,10 @@ def build_dataset(
         notes.append(f"{unknown:,} images have no known patient, and are grouped by copies alone.")
     if unreadable:
         notes.append(f"{len(unreadable):,} unreadable files were skipped.")
-    classes, key = tuple(sorted(set(rows["label"]))), store.digest(found.key, slices)
+    classes, key = (
+        tuple(sorted(set(rows["label"]), key=natural_order)),
+        store.digest(found.key, slices),
+    )
     arrays = found.heads[slices], found.discs[slices], found.icons[slices]
     return Dataset(rows, classes, key, *arrays, unreadable, tuple(notes))
 
@@ -113,13 +133,17 @@ def build_dataset(
 def map_slices(
     function: Callable[[np.ndarray, decoding.Scan, int], Result], rows: pd.DataFrame, title: str
 ) -> Iterator[tuple[int, Result]]:
-    """Yields each row's position, and `function(slice, scan, position)`. Opens each file once."""
+    """Yields each row's position, and `function(slice, scan, position)`. Opens each file once.
+
+    Where the rows have a `checksum`, a file that no longer has it is an error.
+    """
+    checksums = dict(zip(rows["file"], rows.get("checksum", ()), strict=False))
     wanted: dict[Path, list[tuple[int, int]]] = {}
     for position, (file, frame) in enumerate(zip(rows["file"], rows["frame"], strict=True)):
         wanted.setdefault(file, []).append((position, frame))
 
     def read(file: Path) -> list[tuple[int, Result]]:
-        scan = decoding.decode(decoding.read_bytes(file))
+        scan = read_scan(file, checksums.get(file))
         return [
             (at, function(decoding.stretch(scan.frames[frame]), scan, at))
             for at, frame in wanted[file]
@@ -135,21 +159,20 @@ def map_images(
     return map_slices(lambda image, *_: function(image), rows, title)
 
 
-def network_inputs(rows: pd.DataFrame, method: str, out: np.ndarray) -> None:
-    """Fill (rows, size, size) with each row's slice, cropped and resized."""
-    size = out.shape[1]
-    images = map_images(lambda image: crop.network_input(image, method, size), rows, "Cropping")
-    for position, image in images:
-        out[position] = image
+def network_inputs(rows: pd.DataFrame, method: str, size: int) -> Iterator[tuple[int, np.ndarray]]:
+    """Each row's position, and its slice cropped and resized to (size, size)."""
+    return map_images(lambda image: crop.network_input(image, method, size), rows, "Cropping")
 
 
 def pixels(dataset: Dataset, method: str, size: int) -> np.ndarray:
     """Every row's network input, as uint8 (rows, size, size), mapped from the cache."""
 
     def fill(folder: Path) -> None:
-        shape = len(dataset.rows), size, size
-        array = np.lib.format.open_memmap(folder / "pixels.npy", "w+", np.uint8, shape)
-        network_inputs(dataset.rows, method, array)
-        array.flush()
+        # Not through a memory map, which answers a full disk by killing the process.
+        with (folder / "pixels").open("wb") as file:
+            for position, image in network_inputs(dataset.rows, method, size):
+                file.seek(position * image.size)
+                file.write(image.tobytes())
 
-    return np.load(store.stored("pixels", [dataset.key, method, size], fill) / "pixels.npy", "r")
+    folder = store.stored("pixels", [dataset.key, method, size, reading_code(pixels)], fill)
+    return np.memmap(folder / "pixels", np.uint8, "r", shape=(len(dataset.rows), size, size))

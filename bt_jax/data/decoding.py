@@ -4,7 +4,6 @@ import gzip
 import io
 import math
 import stat
-import warnings
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,6 +20,7 @@ MAX_VOXELS = 2**29
 MAX_FILE_BYTES = 2**31
 MIN_SIDE = 8
 SLICES_PER_VOLUME = 32
+LUMA = 0.299, 0.587, 0.114  # the shares of red, green and blue in grey
 PICTURE_FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 FIGSHARE_LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
 
@@ -95,7 +95,7 @@ def read_dicom(content: bytes) -> Scan:
     pixels = file.pixel_array
     pixels = (apply_color_lut if colours == "PALETTE COLOR" else apply_modality_lut)(pixels, file)
     pixels = pixels.reshape(count, file.Rows, file.Columns, -1).astype(np.float32)
-    frames = pixels[..., 0] if pixels.shape[-1] == 1 else pixels[..., :3] @ [0.299, 0.587, 0.114]
+    frames = pixels[..., 0] if pixels.shape[-1] == 1 else pixels[..., :3] @ LUMA
     return Scan(
         -frames if colours == "MONOCHROME1" else frames,
         f"DICOM {colours}",
@@ -214,7 +214,3 @@ def slices(scan: Scan) -> dict[int, np.ndarray]:
         count = min(len(full), SLICES_PER_VOLUME)
         chosen = full[np.linspace(0, len(full) - 1, count).round().astype(int)]
     return {int(index): stretch(scan.frames[index]) for index in chosen}
-
-
-# Our own limit is lower, and is reported as an error.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)

@@ -26,6 +26,8 @@ class FigshareTable(NamedTuple):
     frames: np.ndarray
     patients: np.ndarray
     folds: np.ndarray
+    head_masks: np.ndarray  # (slices, side, side): the tumour within the head's crop
+    frame_masks: np.ndarray  # the same within the whole frame
 
 
 def load_figshare_table() -> FigshareTable:

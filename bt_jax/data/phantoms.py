@@ -6,7 +6,7 @@ import cv2
 import numpy as np
 import pandas as pd
 
-from bt_jax import store
+from bt_jax import identity, store
 from bt_jax.data.names import KNOWN_CLASSES
 from bt_jax.data.tables import write_csv
 
@@ -61,6 +61,5 @@ def write_phantoms(folder: Path, patients_per_class: int, slices: int = 4, seed:
 
 
 def phantom_folder(patients_per_class: int) -> Path:
-    return store.stored(
-        "phantoms", patients_per_class, lambda folder: write_phantoms(folder, patients_per_class)
-    )
+    inputs = patients_per_class, identity.of_code(write_phantoms).digest
+    return store.stored("phantoms", inputs, lambda f: write_phantoms(f, patients_per_class))

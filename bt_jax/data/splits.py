@@ -28,6 +28,11 @@ class Split(NamedTuple):
         """The rows whose labels a model may learn from."""
         return np.union1d(self.train, self.validation)
 
+    @property
+    def held_out(self) -> np.ndarray:
+        """The validation rows, or with inner folds all known rows, fold by fold."""
+        return np.concatenate(self.inner_folds or [self.validation])
+
     def parts(self) -> dict[str, np.ndarray]:
         return {"train": self.train, "validation": self.validation, "test": self.test}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 import pandas as pd
 
-from bt_jax import progress, store
+from bt_jax import identity, progress, store
 from bt_jax.data import crop, decoding, fingerprints, grouping
 from bt_jax.errors import UserError
 from bt_jax.host import usable_cores
@@ -18,6 +18,14 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 ARRAYS = ("head", "disc", "icon")
 CHUNK = 1024  # files in flight, which bounds the memory in use
+DECODERS = (
+    *("pillow", "opencv-python-headless", "opencv-python", "pydicom", "nibabel", "h5py", "numpy"),
+    *("pylibjpeg", "pylibjpeg-openjpeg", "pylibjpeg-libjpeg", "pyjpegls", "python-gdcm", "scipy"),
+)
+
+
+class FileChanged(UserError):
+    """What was computed from the file would be stored under the hash of its old contents."""
 
 
 class Survey(NamedTuple):
@@ -51,11 +59,29 @@ def content_hash(file: Path) -> str:
         return str(error)
 
 
-def describe(file: Path) -> list[dict[str, Any]] | str:
+def read_scan(file: Path, checksum: str | None) -> decoding.Scan:
+    """The file's scan. With a `content_hash`, it must still have that one."""
+    try:
+        content = decoding.read_bytes(file)
+    except UserError as error:
+        raise UserError(f"{file}: {error}") from error
+    require_unchanged(file, content, checksum)
+    return decoding.decode(content)
+
+
+def require_unchanged(file: Path, content: bytes, checksum: str | None) -> None:
+    if checksum and hashlib.sha256(content).hexdigest() != checksum:
+        raise FileChanged(f"{file} changed while the data set was in use. Start again.")
+
+
+def describe(file: Path, checksum: str) -> list[dict[str, Any]] | str:
     """Facts about each slice of a file, or the reason why it cannot be read."""
     try:
         content = decoding.read_bytes(file)
+        require_unchanged(file, content, checksum)
         scan = decoding.decode(content)
+    except FileChanged:
+        raise
     except UserError as error:
         return str(error)
     described = []
@@ -81,21 +107,34 @@ def describe(file: Path) -> list[dict[str, Any]] | str:
     return described
 
 
+def reading_code(*functions: Any) -> Any:
+    """For a key: these functions, and the libraries that decode and resize."""
+    return identity.of_code(*functions).digest, identity.versions(DECODERS)
+
+
 def survey(files: Sequence[Path]) -> Survey:
-    key = store.digest(list(threaded(content_hash, files, "Checking files")))
+    checksums = list(threaded(content_hash, files, "Checking files"))
+    key, pairs = store.digest(checksums), list(zip(files, checksums, strict=True))
 
     def fill(folder: Path) -> None:
         rows, problems = [], []
-        for source, found in enumerate(threaded(describe, files, "Reading images")):
+        for source, found in enumerate(threaded(lambda p: describe(*p), pairs, "Reading images")):
             if isinstance(found, str):
                 problems.append((source, found))
             else:
-                rows += [row | {"source": source} for row in found]
+                rows += [row | {"source": source, "checksum": checksums[source]} for row in found]
         for name in ARRAYS:
             np.save(folder / f"{name}s.npy", np.array([row.pop(name) for row in rows]))
         store.write_json(folder / "survey.json", [pd.DataFrame(rows).to_dict("list"), problems])
 
-    folder = store.stored("surveys", key, fill)
+    inputs = key, reading_code(survey)
+    was_stored = store.location("surveys", inputs).exists()
+    folder = store.stored("surveys", inputs, fill)
+    # A failure may have been the machine's, such as a missing decoder, so each is tried again.
+    failed = dict(store.read_json(folder / "survey.json")[1]) if was_stored else {}
+    if any(not isinstance(describe(*pairs[source]), str) for source in failed):
+        store.discard(folder)
+        store.stored("surveys", inputs, fill)
     slices, problems = store.read_json(folder / "survey.json")
     arrays = (np.load(folder / f"{name}s.npy", mmap_mode="r") for name in ARRAYS)
     return Survey(key, pd.DataFrame(slices), dict(problems), *arrays)
@@ -103,13 +142,19 @@ def survey(files: Sequence[Path]) -> Survey:
 
 def relatives(found: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The copy family of each of these slices, and the Figshare slice that it copies or -1."""
+    heads, discs, icons = found.heads[rows], found.discs[rows], found.icons[rows]
 
     def compute() -> np.ndarray:
-        heads, discs, icons = found.heads[rows], found.discs[rows], found.icons[rows]
         return np.stack(
             [grouping.copy_families(heads, discs), grouping.figshare_matches(heads, icons)]
         )
 
-    table = store.file_digest(grouping.FIGSHARE_TABLE)
-    families, matches = store.stored_array("relatives", [found.key, rows, table], compute)
+    inputs = (
+        heads,
+        discs,
+        icons,
+        store.file_digest(grouping.FIGSHARE_TABLE),
+        reading_code(relatives),
+    )
+    families, matches = store.stored_array("relatives", inputs, compute)
     return np.array(families), np.array(matches)

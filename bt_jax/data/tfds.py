@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow_datasets as tfds
 from PIL import Image
 
-from bt_jax import store
+from bt_jax import identity, store
 from bt_jax.data.dataset import Dataset, build_dataset, map_images
 from bt_jax.data.listing import Entry, Listing
 from bt_jax.data.local import list_path
@@ -124,7 +124,7 @@ def list_tfds(name: str) -> Listing:
     except Exception as error:  # a builder can fail in any way of its own
         raise UserError(f"Cannot prepare tfds:{name}: {first_line(error)}") from error
     description = Path(builder.data_dir, "dataset_info.json")
-    inputs = [str(description), store.file_digest(description)]
+    inputs = [str(description), store.file_digest(description), identity.of_code(export).digest]
     folder = store.stored("tfds", inputs, lambda folder: export(builder, folder))
     return Listing(
         [

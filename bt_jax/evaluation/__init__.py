@@ -1,1 +1,1 @@
-"""Metrics with their uncertainty, calibration, and pages that show them."""
+"""Metrics with their uncertainty, and calibration."""

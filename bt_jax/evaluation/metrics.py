@@ -13,6 +13,7 @@ CALIBRATION_BINS = 15
 PER_CLASS = ("precision", "sensitivity", "specificity", "f1", "auc", "one_vs_rest_accuracy")
 RATES = ("accuracy", "balanced_accuracy", *PER_CLASS)
 TAIL = 0.025
+SET_ASIDE = 0.0, 0.1, 0.2, 0.3, 0.5
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> np.ndarray:
@@ -159,10 +160,37 @@ def brief(probabilities: np.ndarray, labels: np.ndarray) -> dict[str, float]:
     }
 
 
+def accuracy_without_doubtful(probabilities: np.ndarray, labels: np.ndarray) -> list[dict]:
+    """The accuracy on the rest, as growing shares of the least confident rows are set aside."""
+    confidence = probabilities.max(1)
+    order = np.argsort(confidence, kind="stable")
+    kept = {share: order[int(share * len(order)) :] for share in SET_ASIDE}
+    return [
+        {"share": share, "least_confidence": float(confidence[rows[0]])}
+        | brief(probabilities[rows], labels[rows])
+        for share, rows in kept.items()
+    ]
+
+
+def detection(
+    probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray, nothing: int
+) -> dict[str, Any]:
+    """Sensitivity and specificity for any tumour, against the class number `nothing`."""
+    called = np.eye(2)[(probabilities.argmax(1) != nothing).astype(int)]
+    scores = summarize(called, (labels != nothing).astype(int), groups, ("none", "tumour"))
+    wanted = "sensitivity", "specificity"
+    return {k: x for k, x in scores["per_class"]["tumour"].items() if k.startswith(wanted)}
+
+
 def compare(
-    methods: dict[str, np.ndarray], labels: np.ndarray, groups: np.ndarray
+    method: str,
+    own: np.ndarray,
+    baselines: dict[str, np.ndarray],
+    labels: np.ndarray,
+    groups: np.ndarray,
 ) -> list[dict[str, Any]]:
-    """Each method's scores, and the first method's lead over it on the same resamples."""
+    """The scores of `method` and then of each baseline, with its lead on the same resamples."""
+    methods = {method: own} | baselines
     correct = np.stack([scores.argmax(1) == labels for scores in methods.values()], 1).astype(float)
     samples = np.vstack([w @ correct / w.sum(1, keepdims=True) for w in resample_groups(groups)])
     return [

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from bt_jax.evaluation.pages import PROTOCOL_LABELS
+from bt_jax.evaluation.schema import PROTOCOL_LABELS
 
 
 def plain(text: str) -> str:
@@ -19,18 +19,24 @@ def model_card(description: dict[str, Any]) -> str:
         + " |"
         for name in description["classes"]
     )
-    networks = (
+    networks = dict.fromkeys(
         f"- {plain(start)}; input {network['input_size']} pixels"
         for start, network in zip(about["starts"], description["networks"], strict=True)
     )
     warning = "\n**It was trained on synthetic phantoms, and says nothing about real MRI.**\n"
     scored = "development" if about["development"] else "test"
+    folds = about.get("folds", 1)
+    together = (
+        f"\n\nThe model is the mean of the models of {folds} folds. The table sums over those, and "
+        "the score pools each one's answers for its own test fold. Their mean has no rows left to "
+        "be scored on."
+    )
     newline = "\n"
     return f"""# {plain(about["name"])}
 
 A classifier of brain MRI slices, made with bt_jax {about["versions"]["bt_jax"]}.
 It is for research, not for diagnosis.
-{warning * about["synthetic"]}
+{warning if about["synthetic"] else ""}
     bt-jax predict --model=THIS_FOLDER IMAGE...
 
 ## Method
@@ -47,7 +53,8 @@ It is for research, not for diagnosis.
 {newline.join(rows)}
 
 {PROTOCOL_LABELS[about["protocol"]]}: {about["test"]["accuracy"]:.1%} accuracy on \
-{counts["test"]["images"]:,} {scored} images in {counts["test"]["groups"]:,} groups.
+{counts["test"]["images"]:,} {scored} images in {counts["test"]["groups"]:,} groups.\
+{together if folds > 1 else ""}
 
 ## Limits
 

@@ -1,34 +1,38 @@
-"""How a model's networks become one set of class probabilities. Each combiner is only arrays."""
+"""How a model's networks become one set of class probabilities."""
 
 import itertools
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
-from bt_jax.models.head import HeadOutput
+from bt_jax.errors import UserError
+from bt_jax.evaluation.calibration import Calibration
+from bt_jax.inference import stacking
+from bt_jax.registry import Registry
+from bt_jax.training.forward import Prediction
 
 # For Grad-CAM: a network's share of the map, and the weights on its logits that score the class.
 Evidence = tuple[float, np.ndarray]
 
 
-def member_probabilities(output: HeadOutput) -> np.ndarray:
+def member_probabilities(output: Prediction) -> np.ndarray:
     return softmax(np.asarray(output.logits, float), 1)
 
 
-def joined(outputs: Sequence[HeadOutput]) -> np.ndarray:
+def joined(outputs: Sequence[Prediction]) -> np.ndarray:
     return np.hstack([output.hidden for output in outputs]).astype(float)
 
 
 class WeightedMean(NamedTuple):
-    weights: np.ndarray
+    weights: np.ndarray  # (networks,), which sum to 1
 
-    def probabilities(self, outputs: Sequence[HeadOutput]) -> np.ndarray:
+    def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
         return np.tensordot(self.weights, [member_probabilities(output) for output in outputs], 1)
 
-    def evidence(self, outputs: Sequence[HeadOutput], label: int) -> list[Evidence] | None:
+    def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
         return [(weight, np.eye(outputs[0].logits.shape[1])[label]) for weight in self.weights]
 
 
@@ -51,10 +55,10 @@ class LinearSVM(NamedTuple):
     def classify(self, features: np.ndarray) -> np.ndarray:
         return softmax(self.margins(features).min(2), 1)
 
-    def probabilities(self, outputs: Sequence[HeadOutput]) -> np.ndarray:
+    def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
         return self.classify(joined(outputs))
 
-    def evidence(self, outputs: Sequence[HeadOutput], label: int) -> list[Evidence] | None:
+    def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
         margins = self.margins(joined(outputs))[0, label]
         rival, pairs = int(margins.argmin()), list(itertools.combinations(range(len(margins)), 2))
         direction = np.zeros(len(self.mask))
@@ -85,10 +89,10 @@ class Neighbours(NamedTuple):
     def standardized(self, features: np.ndarray) -> np.ndarray:
         return (features - self.mean) / self.scale
 
-    def probabilities(self, outputs: Sequence[HeadOutput]) -> np.ndarray:
+    def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
         return self.classify(joined(outputs))
 
-    def evidence(self, outputs: Sequence[HeadOutput], label: int) -> list[Evidence] | None:
+    def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
         return None  # a vote has no gradient
 
 
@@ -97,5 +101,95 @@ def softened(votes: np.ndarray) -> np.ndarray:
     return 0.98 * votes + 0.02 / votes.shape[1]
 
 
-Combiner = WeightedMean | LinearSVM | Neighbours
-COMBINERS = {"weighted_mean": WeightedMean, "linear_svm": LinearSVM, "neighbours": Neighbours}
+class Rule(NamedTuple):
+    """A way to combine members that is learned from their answers for held-out rows."""
+
+    # (members, rows, classes) probabilities, (rows,) labels and (rows,) groups → named arrays.
+    fit: Callable[[np.ndarray, np.ndarray, np.ndarray], dict[str, np.ndarray]]
+    # Those arrays, and (members, rows, classes) probabilities → (rows, classes) probabilities.
+    apply: Callable[[dict[str, np.ndarray], np.ndarray], np.ndarray]
+
+
+COMBINERS = Registry[Rule]("combiner", stacking=Rule(stacking.fit, stacking.apply))
+
+
+class Learned(NamedTuple):
+    name: str  # in `COMBINERS`
+    rule: Rule
+    arrays: dict[str, np.ndarray]
+
+    def combine(self, probabilities: np.ndarray) -> np.ndarray:
+        combined = np.asarray(self.rule.apply(self.arrays, probabilities), float)
+        if combined.shape != probabilities.shape[1:] or not (combined >= 0).all():
+            raise UserError(f"The combiner {self.name} must give (rows, classes) probabilities.")
+        return combined
+
+    def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
+        return self.combine(np.stack(list(map(member_probabilities, outputs))))
+
+    def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
+        return WeightedMean(np.full(len(outputs), 1 / len(outputs))).evidence(outputs, label)
+
+
+class FoldModel(NamedTuple):
+    networks: int  # how many of the model's networks are this fold's
+    combiner: Any
+    calibration: Calibration
+
+
+class FoldMean(NamedTuple):
+    """The mean of the calibrated answers of a cross-validation's models."""
+
+    folds: tuple[FoldModel, ...]
+
+    def shares(self, by_network: Sequence[Any]) -> Iterator[tuple[FoldModel, list]]:
+        """Each fold, with its own among values that come one for each network."""
+        remaining = iter(by_network)
+        return ((fold, list(itertools.islice(remaining, fold.networks))) for fold in self.folds)
+
+    def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
+        pairs = self.shares(outputs)
+        return np.mean([f.calibration.apply(f.combiner.probabilities(own)) for f, own in pairs], 0)
+
+    def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
+        found = [fold.combiner.evidence(own, label) for fold, own in self.shares(outputs)]
+        if None in found:
+            return None
+        return [(share / len(found), direction) for fold in found for share, direction in fold]
+
+
+Combiner = WeightedMean | LinearSVM | Neighbours | Learned | FoldMean
+ONLY_ARRAYS = {"weighted_mean": WeightedMean, "linear_svm": LinearSVM, "neighbours": Neighbours}
+
+
+def network_weights(combiner: Combiner) -> np.ndarray | None:
+    """(networks,), where the answer is a weighted mean of theirs."""
+    if isinstance(combiner, FoldMean):
+        folds: list[Any] = [network_weights(fold.combiner) for fold in combiner.folds]
+        return None if folds[0] is None else np.concatenate(folds) / len(folds)
+    return combiner.weights if isinstance(combiner, WeightedMean) else None
+
+
+def pack(combiner: Combiner) -> tuple[Any, dict[str, Any]]:
+    """A combiner as plain values for JSON, and as nested arrays."""
+    if isinstance(combiner, Learned):
+        return {"rule": combiner.name}, combiner.arrays
+    if isinstance(combiner, FoldMean):
+        folds, arrays = [], {}
+        for number, fold in enumerate(combiner.folds):
+            inner, arrays[str(number)] = pack(fold.combiner)
+            folds.append([fold.networks, inner, fold.calibration._asdict()])
+        return {"folds": folds}, arrays
+    return next(n for n, kind in ONLY_ARRAYS.items() if type(combiner) is kind), combiner._asdict()
+
+
+def unpack(description: Any, arrays: dict[str, Any]) -> Combiner:
+    if isinstance(description, str):
+        return ONLY_ARRAYS[description](**arrays)
+    if "rule" in description:
+        return Learned(description["rule"], COMBINERS[description["rule"]], arrays)
+    folds = (
+        FoldModel(networks, unpack(inner, arrays.get(str(number), {})), Calibration(**calibration))
+        for number, (networks, inner, calibration) in enumerate(description["folds"])
+    )
+    return FoldMean(tuple(folds))

@@ -1,6 +1,5 @@
 """The model folder: all that prediction needs, as JSON and safetensors."""
 
-import dataclasses
 import shutil
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,13 +11,17 @@ from bt_jax import store
 from bt_jax.errors import UserError, first_line
 from bt_jax.evaluation.calibration import Calibration
 from bt_jax.inference.card import model_card
-from bt_jax.inference.combiners import COMBINERS, Combiner
+from bt_jax.inference.combiners import Combiner, pack, unpack
 from bt_jax.inference.familiarity import Familiar
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.layers import Variables
+from bt_jax.models.registry import find_spec
+from bt_jax.models.spec import Normalization, network_code
 from bt_jax.models.weights import load_variables, save_variables
+from bt_jax.settings import HeadSettings, from_dict
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+OWN_CODE = "For code of your own, pass its config file as --backbones."
 
 
 class Member(NamedTuple):
@@ -35,6 +38,7 @@ class Model(NamedTuple):
     familiar: Familiar
     sketches: np.ndarray  # of the training images, to tell which outside images are not new
     about: dict[str, Any]  # how it was made and how it scored
+    probe: dict[str, np.ndarray] | None = None  # with a user's code, its answers to `probe_images`
 
 
 def save_model(folder: Path, model: Model) -> None:
@@ -42,17 +46,19 @@ def save_model(folder: Path, model: Model) -> None:
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir()
     arrays = {f"network-{number}": member.variables for number, member in enumerate(model.members)}
-    arrays["combiner"] = model.combiner._asdict()
+    combiner, arrays["combiner"] = pack(model.combiner)
     arrays["familiar"] = model.familiar._asdict()
     arrays["seen"] = {"sketches": model.sketches}
+    if model.probe:
+        arrays["probe"] = model.probe
     for name, variables in arrays.items():
         save_variables(scratch / f"{name}.safetensors", variables)
     description = {
         "format_version": FORMAT_VERSION,
         "classes": model.classes,
         "crop": model.crop,
-        "networks": [dataclasses.asdict(member.classifier) for member in model.members],
-        "combiner": next(name for name, kind in COMBINERS.items() if type(model.combiner) is kind),
+        "networks": [member.classifier.description() for member in model.members],
+        "combiner": combiner,
         "calibration": model.calibration._asdict(),
         "about": model.about,
         "sha256": {name: store.file_digest(scratch / f"{name}.safetensors") for name in arrays},
@@ -61,6 +67,17 @@ def save_model(folder: Path, model: Model) -> None:
     (scratch / "README.md").write_text(model_card(description), "utf-8", "backslashreplace")
     shutil.rmtree(folder, ignore_errors=True)  # an interrupted attempt of the same run
     scratch.rename(folder)
+
+
+def as_classifier(values: dict[str, Any]) -> Classifier:
+    spec, head = find_spec(values["backbone"]), values["head"]
+    built = {
+        "spec": spec,
+        "code": network_code(spec, values["input_size"]),
+        "head": head and from_dict(HeadSettings, head),
+        "normalization": Normalization(*map(tuple, values["normalization"])),
+    }
+    return Classifier(**values | built)
 
 
 def read_model(folder: Path) -> Model:
@@ -79,18 +96,21 @@ def read_model(folder: Path) -> Model:
             raise ValueError(f"{path.name} does not match its checksum")
         return load_variables(path)
 
+    try:
+        classifiers = list(map(as_classifier, description["networks"]))
+        combiner = unpack(description["combiner"], arrays("combiner"))
+    except UserError as error:
+        raise UserError(f"{error} {OWN_CODE}") from error
     return Model(
-        tuple(description["classes"]),
-        description["crop"],
-        tuple(
-            Member(Classifier.from_dict(network), arrays(f"network-{number}"))
-            for number, network in enumerate(description["networks"])
-        ),
-        COMBINERS[description["combiner"]](**arrays("combiner")),
-        Calibration(**description["calibration"]),
-        Familiar(**arrays("familiar")),
-        arrays("seen")["sketches"],
-        description["about"],
+        classes=tuple(description["classes"]),
+        crop=description["crop"],
+        members=tuple(Member(c, arrays(f"network-{n}")) for n, c in enumerate(classifiers)),
+        combiner=combiner,
+        calibration=Calibration(**description["calibration"]),
+        familiar=Familiar(**arrays("familiar")),
+        sketches=arrays("seen")["sketches"],
+        about=description["about"],
+        probe=arrays("probe") if "probe" in description["sha256"] else None,
     )
 
 

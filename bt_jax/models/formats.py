@@ -5,6 +5,7 @@ no place there keeps a key of its own, so that the converter can report it.
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -18,9 +19,11 @@ Tensors = dict[Key, np.ndarray]
 TORCH_NAMES = {
     "kernel": "weight",
     "scale": "weight",
+    "embedding": "weight",
     "bias": "bias",
     "mean": "running_mean",
     "variance": "running_var",
+    "var": "running_var",
 }
 
 
@@ -29,14 +32,23 @@ def outputs_last(array: np.ndarray) -> np.ndarray:
     return array.transpose(2, 3, 1, 0) if array.ndim == 4 else array.T
 
 
+def as_ours(array: np.ndarray, key: Key, shape: tuple[int, ...] | None) -> np.ndarray:
+    """Only kernels are transposed. Flax's attention splits their axes by head."""
+    array = outputs_last(array) if key[-1] == "kernel" else array
+    if shape and array.ndim < len(shape) and array.size == math.prod(shape):
+        return array.reshape(shape)
+    return array
+
+
 def read_safetensors(path: Path, shapes: Shapes) -> Tensors:
-    """A PyTorch state dict, as timm publishes them."""
+    """A PyTorch state dict, as timm and transformers publish them."""
     keys = {".".join([*key[1:-1], TORCH_NAMES.get(key[-1], key[-1])]): key for key in shapes}
-    return {
-        keys.get(name, (name,)): outputs_last(array)
+    tensors = {
+        keys.get(name, (name,)): array
         for name, array in safetensors.numpy.load_file(path).items()
         if not name.endswith("num_batches_tracked")  # a counter, not a weight
     }
+    return {key: as_ours(array, key, shapes.get(key)) for key, array in tensors.items()}
 
 
 def read_keras(path: Path, shapes: Shapes) -> Tensors:

@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from bt_jax.models.cpu.pooling import max_pool
 from bt_jax.models.layers import Network
-from bt_jax.models.pooling import max_pool
 
 # Widths of the 1×1 branch, the 3×3 and 5×5 branches with their reductions, and the pool branch.
 BLOCKS = {

@@ -11,12 +11,14 @@ from bt_jax.settings import HeadSettings
 
 
 class HeadOutput(NamedTuple):
-    logits: Any
-    hidden: Any  # the layer before the output
-    penalty: Any = None  # the regularisers, as Keras adds them to the loss
+    logits: Any  # (n, classes)
+    hidden: Any  # (n, units): the layer before the output
+    penalty: Any = None  # (): the regularisers, as Keras adds them to the loss
+    patches: Any = None  # (n, rows, columns, kinds): a locating head's logits for each patch
 
 
 def pool(feature_map: jax.Array, pooling: str) -> jax.Array:
+    """(n, rows, columns, channels) → (n, channels) for "average", else all values in a row."""
     values = feature_map.astype(jnp.float32)
     return values.mean((1, 2)) if pooling == "average" else values.reshape(len(values), -1)
 

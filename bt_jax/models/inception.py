@@ -6,9 +6,9 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from bt_jax.models.cpu.pooling import average_pool, max_pool
+from bt_jax.models.cpu.windows import Padding, Pair
 from bt_jax.models.layers import Network
-from bt_jax.models.pooling import average_pool, max_pool
-from bt_jax.models.windows import Padding, Pair
 
 WIDE, TALL = (1, 7), (7, 1)
 

@@ -4,6 +4,7 @@ A network names each layer as its source checkpoint does ("layer1.0.conv1") and 
 flat dict, so that one converter serves every family.
 """
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +12,13 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from bt_jax.models.convolution import convolve
-from bt_jax.models.windows import Padding, Pair, pad_widths
+from bt_jax.models.cpu.convolution import convolve
+from bt_jax.models.cpu.windows import Padding, Pair, pad_widths
 
 Activation = Callable[[jax.Array], jax.Array]
 # Collection ("params" or "batch_stats") → layer → tensor.
 Variables = dict[str, Any]
+SMALL_NORMAL = nn.initializers.normal(0.02)
 
 
 class Conv(nn.Module):
@@ -93,12 +95,43 @@ class Network(nn.Module):
         return BatchNorm(self.training and name not in self.frozen, self.epsilon, name=name)(x)
 
     @nn.nowrap
+    def dense(self, x: jax.Array, name: str, features: int) -> jax.Array:
+        return nn.Dense(features, dtype=x.dtype, kernel_init=SMALL_NORMAL, name=name)(x)
+
+    @nn.nowrap
+    def layer_norm(self, x: jax.Array, name: str) -> jax.Array:
+        return nn.LayerNorm(self.epsilon, dtype=x.dtype, use_fast_variance=False, name=name)(x)
+
+    @nn.nowrap
+    def perceptron(self, x: jax.Array, name: str) -> jax.Array:
+        """A transformer's two dense layers, `NAME.fc1` and `NAME.fc2`."""
+        hidden = nn.gelu(self.dense(x, f"{name}.fc1", 4 * x.shape[-1]), approximate=False)
+        return self.dense(hidden, f"{name}.fc2", x.shape[-1])
+
+    @nn.nowrap
+    def layer_scale(self, x: jax.Array, name: str, start: float) -> jax.Array:
+        return x * self.param(name, nn.initializers.constant(start), x.shape[-1:]).astype(x.dtype)
+
+    @nn.nowrap
     def squeeze_excite(
         self, x: jax.Array, names: tuple[str, str], width: int, activation: Activation = nn.relu
     ) -> jax.Array:
         summary = x.mean((1, 2), keepdims=True)
         hidden = activation(self.conv(summary, names[0], width, bias=True))
         return x * nn.sigmoid(self.conv(hidden, names[1], x.shape[-1], bias=True))
+
+
+def as_map(output: jax.Array) -> jax.Array:
+    """A trunk's output as (n, rows, columns, channels).
+
+    Of (n, tokens, channels), the last tokens that fill a square are the patches, row by row, and
+    any before them, such as a class token, are dropped. (n, channels) is a map of one patch.
+    """
+    if output.ndim == 4:
+        return output
+    tokens = output.reshape(len(output), -1, output.shape[-1])
+    side = math.isqrt(tokens.shape[1])
+    return tokens[:, -side * side :].reshape(len(output), side, side, -1)
 
 
 class LinearTop(nn.Module):

@@ -4,7 +4,9 @@ import dataclasses
 import re
 
 from bt_jax.errors import UserError, suggest
+from bt_jax.models.convnext import ConvNeXt, ConvNeXtTop
 from bt_jax.models.densenet import DenseNet
+from bt_jax.models.dinov2 import DINOv2
 from bt_jax.models.efficientnet import InvertedResiduals, efficientnet_v2
 from bt_jax.models.googlenet import GoogLeNet
 from bt_jax.models.inception import InceptionResNetV2, InceptionV3
@@ -96,9 +98,19 @@ BACKBONES: dict[str, BackboneSpec] = {
         UrlWeights(f"{ONNX_ZOO}/inception-v1-12/resolve/main/inception-v1-12.onnx",
                    "sha256:814b31a6316873bd03d2d808415ce1f40a7bf48ad88eab5ecc3cdc8dc6cf38ec"),
         224, CAFFE, MIT, smallest_input=61, gigamacs=1.4),
+    "convnext_tiny": BackboneSpec(
+        ConvNeXt(), ConvNeXtTop(), timm("convnext_tiny.in12k_ft_in1k"),
+        licence=APACHE, gigamacs=4.5),
+    "dinov2_small": BackboneSpec(
+        DINOv2(width=384), None, HubWeights("facebook/dinov2-small"),
+        licence=APACHE, smallest_input=14, gigamacs=6.1),
+    "dinov2_base": BackboneSpec(
+        DINOv2(width=768), None, HubWeights("facebook/dinov2-base"),
+        licence=APACHE, smallest_input=14, gigamacs=23.2),
     "small_cnn": BackboneSpec(SmallCNN(), None, None, 128, HALVES, "none", 16, gigamacs=0.06),
 }
 # fmt: on
+PACKAGED = dict(BACKBONES)  # before a user adds to them
 
 ALIASES = {"resnetrs100": "resnetrs101", "mobilenetv2": "mobilenetv2_100", "2dcnn": "small_cnn"}
 
@@ -121,7 +133,7 @@ def find_spec(name: str) -> BackboneSpec:
     spec = BACKBONES[architecture]
     if not tag:
         return spec
-    if not isinstance(spec.weights, HubWeights):
+    if not (isinstance(spec.weights, HubWeights) and spec.weights.repository.startswith("timm/")):
         raise UserError(f"{architecture} has no tags, because its weights are not from timm.")
     weights = timm(f"{architecture}.{tag}")
     return dataclasses.replace(

@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from bt_jax.models.cpu.pooling import average_pool, max_pool
 from bt_jax.models.layers import Network
-from bt_jax.models.pooling import average_pool, max_pool
 
 
 class ResNet(Network):

@@ -2,18 +2,18 @@
 
 import dataclasses
 import functools
-import inspect
 from collections.abc import Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from flax.traverse_util import flatten_dict
 
+from bt_jax import identity, programs
 from bt_jax.models.formats import Shapes
-from bt_jax.models.layers import Network
+from bt_jax.models.layers import Network, Variables, as_map
 
 
 class Normalization(NamedTuple):
@@ -47,7 +47,9 @@ class UrlWeights(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class BackboneSpec:
-    trunk: Network  # normalised images → the last feature map
+    """How to build a backbone, and where its weights come from."""
+
+    trunk: Network  # normalised (n, h, w, 3) images → the last feature map, or tokens
     top: nn.Module | None = None  # that map → ImageNet logits
     weights: HubWeights | UrlWeights | Path | None = None  # None: it is trained from scratch
     input_size: int = 224
@@ -60,15 +62,15 @@ class BackboneSpec:
         default_factory=dict, compare=False
     )
 
-    def identity(self) -> list[str]:
-        """The architecture as text, for stored results. It follows edits to a user's network."""
-        is_ours = type(self.trunk).__module__.startswith("bt_jax.models.")
-        return [repr(self.trunk), "" if is_ours else inspect.getsource(type(self.trunk))]
-
 
 @functools.cache
-def variable_shapes(module: nn.Module, input_shape: tuple[int, ...]) -> tuple[Shapes, tuple]:
-    """The shapes of a module's variables, in the order in which it runs, and of its output."""
+def variable_shapes(
+    module: nn.Module, input_shape: tuple[int, ...], code: str
+) -> tuple[Shapes, tuple]:
+    """The shapes of a module's variables, in the order in which it runs, and of its feature map.
+
+    `code` identifies what the module calls, so that an edit to that is traced anew.
+    """
     shapes: Shapes = {}
 
     def initialize() -> jax.Array:
@@ -76,15 +78,41 @@ def variable_shapes(module: nn.Module, input_shape: tuple[int, ...]) -> tuple[Sh
         # Read here, because a dict that leaves a JAX transformation has its keys sorted.
         layers: dict[tuple[str, ...], Shapes] = {}
         for key, array in flatten_dict(variables).items():
-            layers.setdefault(key[1:-1], {})[key] = array.shape
+            layers.setdefault(key[1:-1] or key[1:], {})[key] = array.shape
         for layer in layers.values():
             shapes.update(layer)
-        return output
+        return as_map(output)
 
     return shapes, jax.eval_shape(initialize).shape
 
 
-def layout(spec: BackboneSpec) -> tuple[Shapes, Shapes]:
-    """The shapes of the trunk's variables and of the top's."""
-    trunk, feature_map = variable_shapes(spec.trunk, (1, spec.input_size, spec.input_size, 3))
-    return trunk, {} if spec.top is None else variable_shapes(spec.top, feature_map)[0]
+def network_code(spec: BackboneSpec, size: int) -> str:
+    """A hash of what the backbone computes on images of this side.
+
+    A user's network may read anything, so it is traced, with its gradient. Ours would take seconds
+    to trace, and read only their own code.
+    """
+    source = identity.of_code(spec.trunk, spec.top)
+    if source.is_ours:
+        return source.digest
+
+    def forward_and_back(key: jax.Array, images: jax.Array) -> Any:
+        def train(variables: Variables) -> Any:
+            trunk = spec.trunk.clone(training=True)
+            output, statistics = trunk.apply(variables, images, rngs=key, mutable="batch_stats")
+            return jnp.sum(output), statistics
+
+        output, variables = spec.trunk.init_with_output(key, images)
+        top = spec.top and spec.top.init_with_output(key, as_map(output))
+        return output, top, jax.grad(train, has_aux=True, allow_int=True)(variables)
+
+    images = jax.ShapeDtypeStruct((2, size, size, 3), jnp.float32)
+    return programs.of_function(forward_and_back, jax.random.key(0), images)
+
+
+def layout(spec: BackboneSpec, size: int = 0) -> tuple[Shapes, Shapes]:
+    """The shapes of the trunk's variables and of the top's, by default at the spec's own size."""
+    size = size or spec.input_size
+    code = network_code(spec, size)
+    trunk, feature_map = variable_shapes(spec.trunk, (1, size, size, 3), code)
+    return trunk, {} if spec.top is None else variable_shapes(spec.top, feature_map, code)[0]

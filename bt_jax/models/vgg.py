@@ -4,8 +4,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
+from bt_jax.models.cpu.pooling import max_pool
 from bt_jax.models.layers import Network
-from bt_jax.models.pooling import max_pool
 
 WINDOW = 7  # the side of the feature map that the first dense layer was trained on
 

@@ -1,16 +1,17 @@
 """Published weights: download, check, convert and cache."""
 
+import shutil
 from pathlib import Path
 
 import numpy as np
 import safetensors.numpy
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bt_jax import store
+from bt_jax import identity, store
 from bt_jax.errors import UserError, first_line
 from bt_jax.models.formats import READERS, Shapes, Tensors
 from bt_jax.models.layers import Variables
-from bt_jax.models.spec import BackboneSpec, HubWeights, UrlWeights, layout
+from bt_jax.models.spec import BackboneSpec, HubWeights, layout, network_code
 
 
 def save_variables(path: Path, variables: Variables) -> None:
@@ -60,25 +61,48 @@ def convert(spec: BackboneSpec, path: Path) -> tuple[Variables, Variables]:
     return gather(trunk), gather(top)
 
 
-def converted_folder(spec: BackboneSpec) -> Path:
-    """The cache folder with `trunk.safetensors` and `top.safetensors`, made on first use."""
+def checkpoint(spec: BackboneSpec) -> Path:
+    """The file as it was published, or the user's own. No code of ours decides where it is kept."""
     source = spec.weights
-    if isinstance(source, Path) and not source.is_file():
-        raise UserError(f"There is no weights file at {source}.")
+    if isinstance(source, Path):
+        if not source.is_file():
+            raise UserError(f"There is no weights file at {source}.")
+        return source
+    assert source is not None
+    name = "model.safetensors" if isinstance(source, HubWeights) else source.url.rpartition("/")[2]
 
     def fill(folder: Path) -> None:
-        from bt_jax.downloads import download, from_hub  # slow to import
+        from bt_jax import downloads  # slow to import
 
         if isinstance(source, HubWeights):
-            path = from_hub(source.repository, "model.safetensors")
-        elif isinstance(source, UrlWeights):
-            path = download(source.url, source.checksum)
+            shutil.copyfile(downloads.from_hub(source.repository, name), folder / name)
         else:
-            assert source is not None
-            path = source
-        trunk, top = convert(spec, path)
+            downloads.fetch(source.url, source.checksum, folder / name)
+
+    return store.stored("weights", source, fill) / name
+
+
+def origin(spec: BackboneSpec) -> str:
+    """The SHA-256 of the checkpoint."""
+    path = checkpoint(spec)
+    if isinstance(spec.weights, Path):
+        return store.file_digest(path)
+    return store.checksums(path.parent)[path.name]
+
+
+def converted_folder(spec: BackboneSpec, source: str = "") -> Path:
+    """The cache folder with `trunk.safetensors` and `top.safetensors`, made on first use.
+
+    `source` is the `origin` that the checkpoint must have; by default, the one that it has now.
+    """
+    source = source or origin(spec)
+
+    def fill(folder: Path) -> None:
+        trunk, top = convert(spec, checkpoint(spec))
+        if origin(spec) != source:
+            raise UserError(f"{spec.weights} changed while it was in use. Start again.")
         save_variables(folder / "trunk.safetensors", trunk)
         save_variables(folder / "top.safetensors", top)
 
-    origin = store.file_digest(source) if isinstance(source, Path) else source
-    return store.stored("weights", [spec.identity(), origin], fill)
+    code = network_code(spec, spec.input_size), identity.of_code(convert).digest
+    return store.stored("converted", [source, code], fill)

@@ -3,8 +3,8 @@
 import flax.linen as nn
 import jax
 
+from bt_jax.models.cpu.pooling import max_pool
 from bt_jax.models.layers import Network
-from bt_jax.models.pooling import max_pool
 
 
 class Xception(Network):

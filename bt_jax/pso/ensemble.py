@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from bt_jax.compiling import tuned_jit
 from bt_jax.errors import UserError
 from bt_jax.host import is_concrete
-from bt_jax.pso.swarm import Coefficients, minimize
+from bt_jax.pso.swarm import Coefficients, Minimum, minimize
 
 FLOOR = 1e-15  # a row on which every member is sure and wrong costs much, but not infinity
 NEWTON_STEPS, NEWTON_MEMBERS, SHORTLIST_STEPS = 24, 64, 100
@@ -51,14 +51,26 @@ def log_loss(likelihoods: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.matmul(logs, jnp.full_like(logs, -1 / rows), precision="highest")
 
 
+def prior_penalty(shrinkage: ArrayLike, weights: jax.Array) -> jax.Array:
+    """`shrinkage` times the KL divergence from equal weights to these."""
+    return -xlogy(shrinkage, len(weights) * weights).mean()
+
+
 def penalized_loss(likelihoods: jax.Array, shrinkage: jax.Array, weights: jax.Array) -> jax.Array:
-    """The log loss, plus `shrinkage` times the KL divergence from equal weights to these."""
-    return log_loss(likelihoods, weights) - xlogy(shrinkage, len(weights) * weights).mean()
+    return log_loss(likelihoods, weights) + prior_penalty(shrinkage, weights)
 
 
 def to_simplex(point: jax.Array) -> jax.Array:
     total = point.sum()
     return jnp.where(total > 0, point / total, 1 / len(point))
+
+
+def on_simplex(cost: Partial, models: int, particles: int, **swarm: Any) -> Minimum:
+    """`minimize` over (models,) weights. It starts from the average, and from each member alone."""
+    corner = jnp.ones(models)
+    start = jnp.vstack([corner, jnp.eye(min(models, particles), models)])
+    box: dict[str, Any] = {"lower": 0 * corner, "upper": corner, "project": to_simplex}
+    return minimize(cost, particles=particles, start=start, **box, **swarm)
 
 
 def shortlist(likelihoods: jax.Array) -> jax.Array:
@@ -131,20 +143,16 @@ def fit(
 ) -> EnsembleFit:
     likelihoods = true_class(probabilities, labels)
     models, bound = len(likelihoods), lower_bound(likelihoods, shrinkage)
-    found = minimize(
+    found = on_simplex(
         Partial(log_loss, likelihoods)
         if shrinkage is None
         else Partial(penalized_loss, likelihoods, shrinkage),
-        key,
-        jnp.zeros(models),
-        jnp.ones(models),
+        models,
         particles,
-        iterations,
+        key=key,
+        iterations=iterations,
         coefficients=coefficients,
-        project=to_simplex,
         mesh=mesh,
-        # The average, and each member alone.
-        start=jnp.vstack([jnp.ones(models), jnp.eye(min(models, particles), models)]),
         target=jnp.where(jnp.asarray(tolerance) > 0, bound + tolerance, -jnp.inf),
     )
     gap = jnp.maximum(found.cost - bound, 0)

@@ -13,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from bt_jax.compiling import tuned_jit
 from bt_jax.errors import UserError
 from bt_jax.host import is_concrete
+from bt_jax.programs import snapshot
 
 PointFunction = Callable[[jax.Array], jax.Array]
 
@@ -172,9 +172,9 @@ def minimize(
     """Minimise `cost`, a JAX function of one point, over a box.
 
     `project` keeps particles on a feasible set, `start` holds points to begin from, and the run
-    ends early once the cost is at most `target`. A cost of NaN counts as infinite. Pass the cost's
-    data through `jax.tree_util.Partial`, and other data of the same shape needs no new compilation.
-    With a `mesh`, its devices share the particles.
+    ends early once the cost is at most `target`. A cost of NaN counts as infinite. The cost is
+    traced at each call, so it reads its values anew; other arrays of the same shapes need no new
+    compilation. With a `mesh`, its devices share the particles.
     """
     if particles < 1 or iterations < 1:
         raise UserError("A swarm needs at least one particle and one iteration.")
@@ -185,11 +185,7 @@ def minimize(
     bounds = jnp.broadcast_arrays(*(jnp.atleast_1d(jnp.asarray(x, float)) for x in (lower, upper)))
     if bounds[0].ndim != 1:
         raise UserError(f"The bounds must be vectors, not of shape {bounds[0].shape}.")
-
-    def as_pytree(function: PointFunction) -> Partial:
-        return function if isinstance(function, Partial) else Partial(function)
-
-    space = Space(bounds[0][:, None], bounds[1][:, None], project and as_pytree(project))
-    return fly(
-        as_pytree(cost), key, space, coefficients, start, target, particles, iterations, mesh
-    )
+    point = jax.ShapeDtypeStruct(bounds[0].shape, bounds[0].dtype)
+    space = Space(bounds[0][:, None], bounds[1][:, None], project and snapshot(project, point))
+    cost = snapshot(cost, point)
+    return fly(cost, key, space, coefficients, start, target, particles, iterations, mesh)

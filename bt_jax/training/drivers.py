@@ -22,7 +22,7 @@ def take(data: step.Batch, rows: Any) -> step.Batch:
 def sharded_step(
     recipe: step.Recipe,
     state: step.TrainState,
-    rates: step.Rates,
+    hyper: step.Hyperparameters,
     data: step.Batch,
     rows: jax.Array,
     key: jax.Array,
@@ -30,20 +30,20 @@ def sharded_step(
     """Each device takes a share of the batch. Batch statistics are those of the whole batch."""
     # One step a call: inside a compiled loop, XLA's CPU gradients of convolutions are naive loops.
     batch = jax.lax.with_sharding_constraint(take(data, rows), devices.by_rows())
-    state = step.train_step(recipe, state, rates, batch, key)
+    state = step.train_step(recipe, state, hyper, batch, key)
     return jax.lax.with_sharding_constraint(state, devices.everywhere())
 
 
 def steps_on_mesh(run: loop.Run) -> Iterator[int]:
     """One run over all devices. Yields the steps done, every few and at the end of an epoch."""
     recipe = run.task.stage.recipe
-    rates, key, state = devices.replicate((run.rates, run.key, run.now.state))
+    hyper, key, state = devices.replicate((run.hyper, run.key, run.now.state))
     # All rows go to the device, so that every split shares one compiled step.
     resident = devices.replicate(run.data) if devices.fits_on_device(run.data.inputs) else None
     while len(batches := run.next_batches()[:STEPS_IN_FLIGHT]):
         for rows in batches:
             data = (resident, rows) if resident else (take(run.data, rows), np.arange(len(rows)))
-            state = sharded_step(recipe, state, rates, *data, key)
+            state = sharded_step(recipe, state, hyper, *data, key)
         run.record(jax.block_until_ready(state), len(batches))
         state = run.now.state._replace(totals=devices.replicate(np.asarray(run.now.state.totals)))
         yield run.done
@@ -65,9 +65,9 @@ def fit_by_pmap(runs: Sequence[loop.Run]) -> None:
     def stack(trees: list) -> Any:
         return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
-    recipe, rates, keys = (
+    recipe, hyper, keys = (
         runs[0].task.stage.recipe,
-        stack([r.rates for r in runs]),
+        stack([r.hyper for r in runs]),
         stack([r.key for r in runs]),
     )
     while max(lengths := [len(plan) for plan in (run.next_batches() for run in runs)]):
@@ -80,7 +80,7 @@ def fit_by_pmap(runs: Sequence[loop.Run]) -> None:
         for number in range(max(lengths)):
             batches = [plan[number % len(plan)] for plan in plans]
             data = stack([take(run.data, rows) for run, rows in zip(runs, batches, strict=True)])
-            states = pmapped_step(recipe, states, number < np.array(lengths), rates, data, keys)
+            states = pmapped_step(recipe, states, number < np.array(lengths), hyper, data, keys)
             if number % STEPS_IN_FLIGHT == 0:
                 jax.block_until_ready(states)
                 if any(run.is_due() for run, n in zip(runs, lengths, strict=True) if n):

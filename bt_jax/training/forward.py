@@ -1,8 +1,9 @@
 """Running a network over many rows, in batches of one shape that are shared among all devices."""
 
 import collections
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -11,11 +12,18 @@ from bt_jax import progress
 from bt_jax.compiling import tuned_jit
 from bt_jax.host import on_cpu
 from bt_jax.models.classifier import Classifier
-from bt_jax.models.head import HeadOutput
 from bt_jax.models.layers import Variables
 from bt_jax.training import cluster, devices
 
 BATCHES_IN_FLIGHT = 4
+
+
+class Prediction(NamedTuple):
+    logits: Any = None  # (n, classes)
+    features: Any = None  # (n, channels): the feature map's average
+    hidden: Any = None  # (n, units): the head's layer before its output
+    patches: Any = None  # (n, rows, columns, kinds): a locating head's logits
+    feature_map: Any = None  # (n, rows, columns, channels)
 
 
 def batch_size(inputs: np.ndarray) -> int:
@@ -50,25 +58,23 @@ def map_rows(
 def embed_batch(
     classifier: Classifier, dtype: str, trunk: Variables, pixels: jax.Array
 ) -> jax.Array:
-    return classifier.embed(classifier.feature_map(trunk, pixels, dtype))
+    return classifier.embed(classifier.run_trunk(trunk, pixels, dtype)[0])
 
 
-@jax.jit(static_argnums=0)
-def classify_batch(classifier: Classifier, head: Variables, embedding: jax.Array) -> HeadOutput:
-    with jax.default_matmul_precision("highest"):
-        output = classifier.classify(head, embedding)
-    return output._replace(penalty=None)  # it has no rows
+@tuned_jit(static_argnums=(0, 1))
+def predict_batch(
+    classifier: Classifier, dtype: str, variables: Variables, inputs: jax.Array
+) -> Prediction:
+    with jax.default_matmul_precision("highest"):  # so that in float32 a GPU answers as a CPU does
+        output, maps, _ = classifier.apply(variables, inputs, dtype)
+    maps = maps.astype("float32")
+    return Prediction(output.logits, maps.mean((1, 2)), output.hidden, output.patches, maps)
 
 
 def embed(classifier: Classifier, dtype: str, trunk: Variables, images: np.ndarray) -> np.ndarray:
-    """What the head takes, for every image."""
-    trunk, rows = devices.replicate(trunk), np.arange(len(images))
-    return map_rows(
-        lambda batch: embed_batch(classifier, dtype, trunk, batch),
-        images,
-        rows,
-        classifier.backbone,
-    )
+    """(rows, size, size) images → (rows, values): what the head takes."""
+    run = functools.partial(embed_batch, classifier, dtype, devices.replicate(trunk))
+    return map_rows(run, images, np.arange(len(images)), classifier.backbone)
 
 
 def predict(
@@ -77,15 +83,14 @@ def predict(
     variables: Variables,
     inputs: np.ndarray,
     rows: np.ndarray,
-    with_hidden: bool = False,
-) -> HeadOutput:
-    """The head's outputs, from images or from stored embeddings."""
+    wanted: Collection[str] = ("logits",),
+    title: str = "",
+) -> Prediction:
+    """From images or from stored embeddings. The fields that are not `wanted` are None."""
     variables = devices.replicate(variables)
 
-    def run(batch: jax.Array) -> HeadOutput:
-        if batch.ndim == 3:
-            batch = embed_batch(classifier, dtype, variables["trunk"], batch)
-        output = classify_batch(classifier, variables["head"], batch)
-        return output if with_hidden else output._replace(hidden=None)
+    def run(batch: jax.Array) -> Prediction:
+        prediction = predict_batch(classifier, dtype, variables, batch)
+        return Prediction(**{name: getattr(prediction, name) for name in wanted})
 
-    return map_rows(run, inputs, rows, classifier.backbone)
+    return map_rows(run, inputs, rows, title)

@@ -7,9 +7,9 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from scipy.special import log_softmax
 from bt_jax import progress
 from bt_jax.errors import UserError
 from bt_jax.models.layers import Variables
+from bt_jax.settings import TrainSettings
 from bt_jax.training import checkpoints, cluster, forward, step
 
 HISTORY_COLUMNS = ("train_loss", "train_accuracy", "validation_loss", "validation_accuracy")
@@ -30,22 +31,31 @@ compiled_init = jax.jit(step.init, static_argnums=0)
 @dataclasses.dataclass(frozen=True)
 class Stage:
     recipe: step.Recipe
-    epochs: int
-    schedule_epochs: int  # the schedule's length, which a refit keeps when it stops sooner
-    batch_size: int
-    learning_rate: float
-    weight_decay: float
-    label_smoothing: float
-    balance_classes: bool
-    patience: int
+    settings: TrainSettings  # with this stage's own `epochs` and `learning_rate`
     seed: int
-    mask_weight: float = 0.0
+    cut_at: int | None = None  # a refit ends at this epoch of the schedule
+
+    @property
+    def epochs(self) -> int:
+        return self.settings.epochs if self.cut_at is None else self.cut_at
+
+    @property
+    def rate_setting(self) -> str:
+        """The name of the setting from which its learning rate came."""
+        is_fresh = self.recipe.frozen is None or self.recipe.classifier.spec.weights is None
+        return "head_learning_rate" if is_fresh else "learning_rate"
+
+    def key(self) -> Any:
+        """All that decides the result, but for the network and the rows."""
+        recipe = self.recipe
+        shape = recipe.classifier.description(), recipe.frozen, recipe.augment, recipe.dtype
+        return shape, recipe.code, self.settings, self.seed, self.cut_at
 
 
 class Examples(NamedTuple):
-    rows: np.ndarray
-    labels: np.ndarray  # of those rows alone, so that no other label can have any effect
-    masks: np.ndarray | None = None
+    rows: np.ndarray  # (n,) row numbers
+    labels: np.ndarray  # (n,): of those rows alone, so that no other label can have any effect
+    masks: np.ndarray | None = None  # (n, side, side)
 
 
 class Task(NamedTuple):
@@ -56,6 +66,7 @@ class Task(NamedTuple):
     validation: Examples | None
     checkpoint_folder: Path
     checkpoint_seconds: float
+    after_epoch: Callable[[np.ndarray], object] | None = None  # given the history so far
 
 
 class Progress(NamedTuple):
@@ -70,28 +81,21 @@ class Progress(NamedTuple):
 
 class Trained(NamedTuple):
     variables: Variables
-    history: np.ndarray
-    kept_epoch: int
+    history: np.ndarray  # (epochs run, HISTORY_COLUMNS)
+    kept_epoch: int  # from 1; 0 if no epoch did better than the start
 
 
-def rates_for(stage: Stage, train: Examples) -> step.Rates:
-    classes = stage.recipe.classifier.classes
+def hyperparameters(stage: Stage, train: Examples) -> step.Hyperparameters:
+    classes, settings = stage.recipe.classifier.classes, stage.settings
     counts = np.maximum(np.bincount(train.labels, minlength=classes), 1)
-    weights = len(train.rows) / (classes * counts) if stage.balance_classes else np.ones(classes)
-    steps = len(batches(stage, train, 1)) * stage.schedule_epochs
-    return step.Rates(
-        stage.learning_rate,
-        stage.weight_decay,
-        stage.label_smoothing,
-        steps,
-        jnp.asarray(weights),
-        mask_weight=stage.mask_weight,
-    )
+    weights = len(train.rows) / (classes * counts) if settings.balance_classes else np.ones(classes)
+    steps = len(batches(stage, train, 1)) * settings.epochs
+    return step.Hyperparameters(settings, steps, jnp.asarray(weights))
 
 
 def batches(stage: Stage, train: Examples, epoch: int) -> np.ndarray:
     """(steps, batch) rows. Real rows fill the last batch: padding would skew batch statistics."""
-    size = min(stage.batch_size, len(train.rows))
+    size = min(stage.settings.batch_size, len(train.rows))
     order = np.random.default_rng([stage.seed, epoch]).permutation(train.rows)
     return np.resize(order, (math.ceil(len(order) / size), size))
 
@@ -133,11 +137,13 @@ class Run:
     def __init__(self, task: Task) -> None:
         stage, variables = task.stage, task.variables
         self.task, self.steps = task, len(batches(stage, task.train, 1))
-        self.rates, self.data = rates_for(stage, task.train), spread(task.train, task.inputs)
+        self.hyper, self.data = hyperparameters(stage, task.train), spread(task.train, task.inputs)
+        self.patience = stage.settings.patience
         self.key = np.asarray(jax.random.PRNGKey(stage.seed))  # plain, so that NumPy can stack it
         history = np.full((stage.epochs, len(HISTORY_COLUMNS)), np.nan)
-        best, loss = (variables, self.validate(variables)[0]) if stage.patience else ({}, math.inf)
-        start = Progress(compiled_init(stage.recipe, variables), history, best, loss, 0)
+        best, loss = (variables, self.validate(variables)[0]) if self.patience else ({}, math.inf)
+        state = compiled_init(stage.recipe, stage.settings, variables)
+        start = Progress(state, history, best, loss, 0)
         self.now = cluster.writers_value(checkpoints.restore(task.checkpoint_folder, start))
         self.done, self.saved_at, self.is_stopped = (
             int(self.now.state.step),
@@ -146,7 +152,7 @@ class Run:
         )
         name = stage.recipe.classifier.backbone
         title = f"{name}: training {'the head' if stage.recipe.frozen is None else 'all layers'}"
-        progress.say(title + f", resuming from step {self.done}" * bool(self.done))
+        progress.say(f"{title}, resuming from step {self.done}" if self.done else title)
         self.bar = progress.bar(
             name, total=self.steps * stage.epochs, initial=self.done, unit="step"
         )
@@ -154,7 +160,7 @@ class Run:
     def next_batches(self) -> np.ndarray:
         """The rest of this epoch, or nothing if training is over."""
         stage, epoch = self.task.stage, self.done // self.steps + 1
-        has_stalled = stage.patience and epoch - self.now.best_epoch > stage.patience
+        has_stalled = self.patience and epoch - self.now.best_epoch > self.patience
         if epoch > stage.epochs or has_stalled or self.is_stopped:
             return np.zeros(0, int)
         return batches(stage, self.task.train, epoch)[self.done % self.steps :]
@@ -193,18 +199,16 @@ class Run:
         scores = history[epoch - 1]
         scores[:] = *np.asarray(now.state.totals) / self.steps, *self.validate(variables)
         if not np.isfinite(scores[: 2 if self.task.validation is None else 4]).all():
-            setting = "head_learning_rate" if stage.recipe.frozen is None else "learning_rate"
             raise UserError(
                 f"The loss of {stage.recipe.classifier.backbone} diverged in epoch {epoch}. "
-                f"Lower --config.train.{setting} from {stage.learning_rate:g}."
+                f"Lower --config.train.{stage.rate_setting} from {stage.settings.learning_rate:g}."
             )
-        self.bar.set_postfix_str(
-            f"epoch {epoch}, loss {scores[0]:.3f}"
-            + f", validation {scores[3]:.1%}" * (self.task.validation is not None),
-            refresh=False,
-        )
+        if self.task.after_epoch:
+            self.task.after_epoch(history[:epoch])
+        validated = "" if self.task.validation is None else f", validation {scores[3]:.1%}"
+        self.bar.set_postfix_str(f"epoch {epoch}, loss {scores[0]:.3f}{validated}", refresh=False)
         now = now._replace(state=now.state._replace(totals=jnp.zeros(2)), history=history)
-        if not stage.patience:
+        if not self.patience:
             return now._replace(best_epoch=epoch)
         if scores[2] < now.best_loss:
             # Copied, because the next step takes over the state's buffers.
@@ -213,7 +217,7 @@ class Run:
 
     def result(self) -> Trained:
         self.bar.close()
-        kept = self.now.best if self.task.stage.patience else self.now.state.variables()
+        kept = self.now.best if self.patience else self.now.state.variables()
         return Trained(
             jax.device_get(kept),
             self.now.history[: self.done // self.steps],

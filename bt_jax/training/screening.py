@@ -1,5 +1,8 @@
 """Many heads of one shape, trained at once on stored features by vmapping the usual step."""
 
+import dataclasses
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -16,7 +19,7 @@ def train_heads(
     recipe: step.Recipe,
     at_once: int,
     head: Variables,
-    rates: step.Rates,
+    hyper: step.Hyperparameters,
     trials: jax.Array,
     features: jax.Array,
     labels: jax.Array,
@@ -25,7 +28,9 @@ def train_heads(
     key: jax.Array,
 ) -> jax.Array:
     def run_trial(trial: jax.Array) -> jax.Array:
-        own = rates._replace(learning_rate=trial[0], dropout=trial[1])
+        rate: Any = trial[0]
+        settings = dataclasses.replace(hyper.settings, learning_rate=rate)
+        own = hyper._replace(settings=settings, dropout=trial[1])
 
         def run_step(state: step.TrainState, batch: jax.Array) -> tuple[step.TrainState, None]:
             rows = step.Batch(features[batch], labels[batch])
@@ -35,14 +40,12 @@ def train_heads(
             state: step.TrainState, batches: jax.Array
         ) -> tuple[step.TrainState, jax.Array]:
             state = jax.lax.scan(run_step, state, batches)[0]
-            logits = recipe.classifier.classify(
-                state.variables()["head"], features[validation.rows]
-            ).logits
+            output = recipe.classifier.apply(state.variables(), features[validation.rows]).output
             return state, optax.softmax_cross_entropy_with_integer_labels(
-                logits, validation.labels
+                output.logits, validation.labels
             ).mean()
 
-        losses = jax.lax.scan(run_epoch, step.init(recipe, {"head": head}), epochs)[1]
+        losses = jax.lax.scan(run_epoch, step.init(recipe, settings, {"head": head}), epochs)[1]
         return jnp.where(jnp.isnan(losses), jnp.inf, losses).min()
 
     return jax.lax.map(run_trial, trials, batch_size=at_once)
@@ -62,9 +65,9 @@ def screen_heads(
         np.clip(WEIGHTS_AT_ONCE // sum(x.size for x in jax.tree.leaves(head)), 1, len(trials))
     )
     epochs = np.stack([loop.batches(stage, train, epoch) for epoch in range(1, stage.epochs + 1)])
-    rates, labels = loop.rates_for(stage, train), loop.spread(train, features).labels
+    hyper, labels = loop.hyperparameters(stage, train), loop.spread(train, features).labels
     return np.asarray(
         train_heads(
-            stage.recipe, at_once, head, rates, trials, features, labels, epochs, validation, key
+            stage.recipe, at_once, head, hyper, trials, features, labels, epochs, validation, key
         )
     )

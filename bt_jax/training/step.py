@@ -1,6 +1,7 @@
 """The train step: a pure function of state, data and a key."""
 
 import dataclasses
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -8,20 +9,24 @@ import jax.numpy as jnp
 import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from bt_jax.data.augment import augment, without_lighting
-from bt_jax.models.classifier import Classifier
-from bt_jax.models.head import Head
+from bt_jax import programs
+from bt_jax.data.augment import augment, fold_over, without_lighting
+from bt_jax.errors import UserError
+from bt_jax.models.classifier import Classifier, Training
 from bt_jax.models.layers import Variables
-from bt_jax.settings import AugmentSettings
+from bt_jax.settings import AugmentSettings, TrainSettings
+from bt_jax.training import optimizers
+from bt_jax.training.losses import Loss, mask_loss, patch_loss, pointed_logits
 
 Flat = dict[tuple[str, ...], jax.Array]  # keyed by part, collection, layer and tensor
 
-SCHEDULE_STEPS = 1000
-SCHEDULES = {
-    "constant": optax.constant_schedule(1.0),
-    "cosine": optax.warmup_cosine_decay_schedule(0.01, 1.0, SCHEDULE_STEPS // 10, SCHEDULE_STEPS),
-    "one_cycle": optax.cosine_onecycle_schedule(SCHEDULE_STEPS, 1.0),
-}
+# The other settings are traced, so that they can change without compiling again.
+STATIC = ["optimizer", "loss", "schedule", "precision", "clip_norm", "weight_averaging"]
+jax.tree_util.register_dataclass(
+    TrainSettings,
+    [field.name for field in dataclasses.fields(TrainSettings) if field.name not in STATIC],
+    STATIC,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,9 +36,10 @@ class Recipe:
     classifier: Classifier
     frozen: frozenset[str] | None  # layers of the trunk; None is all of them
     augment: AugmentSettings
-    optimizer: str
-    schedule: str
     dtype: str
+    loss: Loss
+    optimizer: optimizers.Optimizer
+    code: str = ""  # a hash of the step's code, so that `jit` notices an edit
 
     @property
     def runs_backbone(self) -> bool:
@@ -41,40 +47,62 @@ class Recipe:
         return self.frozen is not None or self.augment.probability > 0
 
 
-class Rates(NamedTuple):
-    """What can change without compiling again."""
+class Hyperparameters(NamedTuple):
+    """A stage's settings, and what follows from its rows."""
 
-    learning_rate: float | jax.Array
-    weight_decay: float
-    label_smoothing: float
-    total_steps: int
-    class_weights: jax.Array
-    dropout: jax.Array | None = None  # in place of the head's own
-    mask_weight: float = 0.0
+    settings: TrainSettings
+    total_steps: int  # the schedule's length
+    class_weights: Any  # (classes,)
+    dropout: jax.Array | None = None  # (): in place of the head's own rate
 
 
 class Batch(NamedTuple):
-    inputs: Any  # images or stored embeddings
-    labels: Any
-    masks: Any = None  # of the tumours, at any size; black where there is none
+    inputs: Any  # (n, size, size) grey pixels, or (n, values) stored embeddings
+    labels: Any  # (n,) class numbers
+    masks: Any = None  # (n, any, any) uint8: the tumours, and black where there is no mask
 
 
 class TrainState(NamedTuple):
-    step: jax.Array
+    step: jax.Array  # (): steps taken
     trained: Flat  # the parameters that get gradients
     kept: Flat  # frozen parameters, and all batch statistics
+    average: Flat  # of the trained parameters and the statistics; empty without weight averaging
     moments: optax.OptState
-    totals: jax.Array  # loss and accuracy, summed over this epoch's steps
+    totals: jax.Array  # (2,): loss and accuracy, summed over this epoch's steps
 
     def variables(self) -> Variables:
-        return unflatten_dict(self.trained | self.kept)
+        """Those to predict with."""
+        return unflatten_dict(self.trained | self.kept | self.average)
 
 
-def direction(recipe: Recipe) -> optax.GradientTransformation:
-    return optax.scale_by_adam() if recipe.optimizer == "adam" else optax.trace(0.9)
+def traced_code(loss: Loss, optimizer: optimizers.Optimizer, classes: int) -> str:
+    """A hash of what a user's loss and optimiser compute, whatever they read to do so."""
+
+    def one_step(logits: jax.Array, targets: jax.Array, rate: jax.Array) -> Any:
+        if loss(logits, targets).shape != logits.shape[:1]:
+            raise UserError("A loss must give one number for each row of its logits.")
+        path, rule = ("head", "params", "output", "kernel"), optax.chain(optimizer(rate))
+        start: Flat = {path: logits}
+        return descend(lambda x: (loss(x[path], targets).mean(), ()), rule, start, rule.init(start))
+
+    logits = jnp.zeros((3, classes))
+    return programs.of_function(one_step, logits, logits, jnp.zeros(()))
 
 
-def init(recipe: Recipe, variables: Variables) -> TrainState:
+def descend(
+    objective: Callable, rule: optax.GradientTransformationExtraArgs, trained: Flat, moments: Any
+) -> tuple[Any, Any, Any]:
+    """The parameters and moments after one update, and what `objective` gave before it."""
+    result, gradients = jax.value_and_grad(objective, has_aux=True)(trained)
+    # Line searches and Polyak's step size ask for these.
+    extras = {"value": result[0], "grad": gradients, "value_fn": lambda x: objective(x)[0]}
+    updates, moments = rule.update(gradients, moments, trained, **extras)
+    return optax.apply_updates(trained, updates), moments, result
+
+
+def init(recipe: Recipe, settings: TrainSettings, variables: Variables) -> TrainState:
+    """The state before the first step."""
+
     def is_trained(part: str, collection: str, layer: str, *_: str) -> bool:
         is_free = part == "head" or (recipe.frozen is not None and layer not in recipe.frozen)
         return collection == "params" and is_free
@@ -82,76 +110,60 @@ def init(recipe: Recipe, variables: Variables) -> TrainState:
     flat = flatten_dict(variables)
     trained = {key: value for key, value in flat.items() if is_trained(*key)}
     kept = {key: value for key, value in flat.items() if key not in trained}
-    moments = direction(recipe).init(trained)
-    return TrainState(jnp.zeros((), jnp.int32), trained, kept, moments, jnp.zeros(2))
+    moving = {key: x for key, x in flat.items() if key in trained or key[1] == "batch_stats"}
+    average = jax.tree.map(jnp.copy, moving) if settings.weight_averaging else {}
+    moments = optimizers.chain(recipe.optimizer, settings, 0.0).init(trained)
+    return TrainState(jnp.zeros((), jnp.int32), trained, kept, average, moments, jnp.zeros(2))
 
 
-def mask_loss(feature_map: jax.Array, masks: jax.Array) -> jax.Array:
-    """The KL divergence from where the tumour is to where the features' energy is."""
-    energy = jnp.square(feature_map.astype(jnp.float32)).mean(-1) + 1e-6
-    tumour = jax.image.resize(masks.astype(jnp.float32), energy.shape, "linear")
-    tumour /= jnp.maximum(tumour.sum((1, 2), keepdims=True), 1e-6)
-    shares = energy / energy.sum((1, 2), keepdims=True)
-    return optax.kl_divergence(jnp.log(shares), tumour).sum(1).mean()
-
-
-def forward(
-    recipe: Recipe, variables: Variables, rates: Rates, batch: Batch, key: jax.Array
-) -> tuple[jax.Array, jax.Array, Flat]:
-    """Logits, penalty and new batch statistics, from images or from stored embeddings."""
-    classifier, (inputs, _, masks) = recipe.classifier, batch
-    statistics, penalty = {}, jnp.zeros(())
+def batch_loss(
+    recipe: Recipe, variables: Variables, hyper: Hyperparameters, batch: Batch, key: jax.Array
+) -> tuple[jax.Array, tuple[jax.Array, Flat]]:
+    """The loss, and beside it the accuracy and the new batch statistics."""
+    classifier, settings, (inputs, labels, masks) = recipe.classifier, hyper.settings, batch
     augment_key, dropout_key = jax.random.split(key)
-    if inputs.ndim == 3:
-        if recipe.augment.probability:
-            inputs = augment(inputs, augment_key, recipe.augment)
-        trunk = classifier.spec.trunk.clone(
-            training=recipe.frozen is not None, frozen=recipe.frozen or frozenset()
-        )
-        feature_map, statistics["trunk"] = trunk.apply(
-            variables["trunk"],
-            classifier.network_input(inputs, recipe.dtype),
-            mutable="batch_stats",
-            rngs={"dropout": jax.random.fold_in(dropout_key, 1)},
-        )
-        inputs = classifier.embed(feature_map)
+    changes, background = recipe.augment, classifier.background
+    locates = classifier.pooling == "locate" and masks is not None
+    if inputs.ndim == 3 and changes.probability:
+        if changes.fold_over and locates and background < classifier.classes:
+            fold_key = jax.random.fold_in(key, 1)
+            inputs, labels, masks = fold_over(inputs, labels, masks, background, fold_key, changes)
+        inputs = augment(inputs, augment_key, changes)
         if masks is not None:
-            masks = augment(masks, augment_key, without_lighting(recipe.augment))
-            penalty = rates.mask_weight * mask_loss(feature_map, masks)
-    assert classifier.head is not None
-    output, statistics["head"] = Head(classifier.head, classifier.classes, training=True).apply(
-        variables["head"],
-        inputs,
-        rates.dropout,
-        mutable="batch_stats",
-        rngs={"dropout": dropout_key},
-    )
-    return output.logits, penalty + output.penalty, flatten_dict(statistics)
+            masks = augment(masks, augment_key, without_lighting(changes))
+    training = Training(dropout_key, recipe.frozen, hyper.dropout)
+    output, feature_map, statistics = classifier.apply(variables, inputs, recipe.dtype, training)
+
+    logits, misplaced = output.logits, jnp.zeros(())
+    if locates:
+        logits = pointed_logits(output.patches, masks, labels, background)[:, : classifier.classes]
+        misplaced = patch_loss(output.patches, masks, labels, background)
+    elif masks is not None:
+        misplaced = mask_loss(feature_map, masks)
+    targets = jax.nn.one_hot(labels, classifier.classes)
+    losses = recipe.loss(logits, optax.smooth_labels(targets, settings.label_smoothing))
+    penalty = output.penalty + settings.mask_weight * misplaced
+    loss = (losses * hyper.class_weights[labels]).mean() + penalty
+    return loss, ((output.logits.argmax(1) == labels).mean(), flatten_dict(statistics))
 
 
 def train_step(
-    recipe: Recipe, state: TrainState, rates: Rates, batch: Batch, key: jax.Array
+    recipe: Recipe, state: TrainState, hyper: Hyperparameters, batch: Batch, key: jax.Array
 ) -> TrainState:
-    labels = batch.labels
-    targets = jax.nn.one_hot(labels, recipe.classifier.classes)
-    targets = optax.smooth_labels(targets, rates.label_smoothing)
+    """One update. `key` is the stage's own, and the step's number is folded into it."""
 
-    def objective(trained: Flat) -> tuple[jax.Array, tuple[Flat, jax.Array]]:
-        variables = state._replace(trained=trained).variables()
-        step_key = jax.random.fold_in(key, state.step)
-        logits, penalty, statistics = forward(recipe, variables, rates, batch, step_key)
-        losses = optax.softmax_cross_entropy(logits, targets) * rates.class_weights[labels]
-        loss = losses.mean() + penalty
-        return loss, (statistics, jnp.stack([loss, (logits.argmax(1) == labels).mean()]))
+    def objective(trained: Flat) -> tuple[jax.Array, tuple[jax.Array, Flat]]:
+        variables = unflatten_dict(trained | state.kept)
+        return batch_loss(recipe, variables, hyper, batch, jax.random.fold_in(key, state.step))
 
-    gradients, (statistics, scores) = jax.grad(objective, has_aux=True)(state.trained)
-    directions, moments = direction(recipe).update(gradients, state.moments)
-    elapsed = state.step / rates.total_steps
-    rate = rates.learning_rate * SCHEDULES[recipe.schedule](SCHEDULE_STEPS * elapsed)
-    trained = {
-        name: value - rate * (directions[name] + (value.ndim > 1) * rates.weight_decay * value)
-        for name, value in state.trained.items()
-    }
-    return TrainState(
-        state.step + 1, trained, state.kept | statistics, moments, state.totals + scores
-    )
+    rule = optimizers.chain(recipe.optimizer, hyper.settings, state.step / hyper.total_steps)
+    trained, moments, result = descend(objective, rule, state.trained, state.moments)
+    loss, (accuracy, statistics) = result
+    kept = state.kept | statistics
+
+    # Until the decay takes over, this is the plain mean of the steps so far.
+    share = jnp.maximum(1 - hyper.settings.weight_averaging, 1 / (state.step + 1))
+    latest = {key: x for key, x in (trained | kept).items() if key in state.average}
+    average: Any = optax.incremental_update(latest, state.average, share)
+    totals = state.totals + jnp.stack([loss, accuracy])
+    return TrainState(state.step + 1, trained, kept, average, moments, totals)

@@ -66,7 +66,8 @@ def serve() -> None:
     threading.Thread(target=listen, daemon=True).start()
     try:
         prepare, tasks = requests.get()
-        prepare()
+        if prepare:
+            prepare()
         while True:
             tasks[name := requests.get()].call()
             send(answers, ("done", name))
@@ -100,7 +101,7 @@ def started(number: int, count: int, answers: queue.SimpleQueue) -> Iterator[sub
         process.wait()
 
 
-def work_through(tasks: dict[str, Task], count: int, prepare: Callable[[], object]) -> None:
+def work_through(tasks: dict[str, Task], count: int, prepare: Callable[[], object] | None) -> None:
     """Run the tasks in `count` workers, the earliest that is ready first.
 
     Each worker first calls `prepare`. An error in one task ends them all, and is raised here.

@@ -86,7 +86,13 @@ def test_each_timed_epoch_trains_on():
     epoch = networks.train(task)
     losses = [epoch() for _ in range(8)]
     assert len(set(losses)) == 8 and losses[-1] < losses[0]
-    assert networks.predict(task)() is None
+
+
+def test_timed_prediction_answers_for_every_image():
+    task = Task("tiny", 16, 4, 40, "float32", True)
+    classifier, variables = networks.network(task)
+    expected = classifier.apply(variables, task.examples()[0]).output.logits
+    np.testing.assert_allclose(networks.predict(task)(), expected, atol=1e-6)
 
 
 @pytest.mark.parametrize("flag", ["--plot=out.txt", "--json=absent/out.json"])

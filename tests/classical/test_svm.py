@@ -7,7 +7,7 @@ from sklearn.svm import SVC
 from bt_jax import classical
 from bt_jax.classical import dual, svm
 from bt_jax.errors import UserError
-from bt_jax.experiments.fusion import fit_svm
+from bt_jax.pipelines.fusion import fit_svm
 
 
 def blobs(seed, shares, rows=700, width=30):

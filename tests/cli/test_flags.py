@@ -4,7 +4,8 @@ import sys
 import pytest
 
 from bt_jax.cli import COMMANDS
-from bt_jax.cli.flags import load_settings, parse_overrides
+from bt_jax.cli.flags import parse_overrides
+from bt_jax.config import load_settings
 from bt_jax.errors import UserError
 from tests.helpers import script
 
@@ -71,7 +72,7 @@ def test_a_full_config_on_a_cpu_first_says_how_long_it_takes(phantoms, tmp_path,
 def test_help_and_configs_do_not_import_jax():
     program = f"""
 import importlib, sys
-from bt_jax.cli.flags import load_settings
+from bt_jax.config import load_settings
 for name in {list(COMMANDS)}:
     importlib.import_module("bt_jax.cli." + name)
 load_settings("ds3", {{}})

@@ -12,7 +12,7 @@ from bt_jax import downloads
 from bt_jax.data import archives, public
 from bt_jax.data.dataset import pixels
 from bt_jax.errors import UserError
-from bt_jax.experiments.planning import find_data
+from bt_jax.runs.planning import find_data
 from tests.helpers import head, put_images, read, tiny_settings, write_figshare_slice, write_matlab
 
 LAYOUTS = {

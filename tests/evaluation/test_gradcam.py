@@ -4,8 +4,8 @@ import pytest
 
 from bt_jax import Predictor, models
 from bt_jax.data import crop
-from bt_jax.evaluation import gradcam
 from bt_jax.inference.combiners import LinearSVM
+from bt_jax.inference.maps import grad_cam
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.head import HeadOutput
 from bt_jax.settings import HeadSettings
@@ -15,25 +15,27 @@ from tests.oracles import cases
 
 def test_it_matches_pytorch_grad_cam(tmp_path):
     backbone = models.load_backbone("resnet18", cases.load_case("resnet18", tmp_path)[1])
-    classifier = Classifier("resnet18", 192, backbone.spec.normalization, False, None, 0)
+    classifier = Classifier("resnet18", backbone.spec, "", 192, None, None, 0)
     feature_maps = backbone.feature_map(cases.images(192, count=4))
-    classes = classifier.classify(backbone.top, classifier.embed(feature_maps)).logits.argmax(1)
+    classes = classifier.run_head(backbone.top, feature_maps)[0].logits.argmax(1)
     for feature_map, label, expected in zip(
         feature_maps, classes, np.load(cases.FOLDER / "gradcam.npz")["maps"], strict=True
     ):
-        cam = gradcam.grad_cam(classifier, backbone.top, feature_map, np.eye(1000)[label])
-        ours = gradcam.place(np.asarray(cam), crop.Box(0, 0, 192, 192), (192, 192))[::8, ::8]
+        cam = grad_cam(classifier, backbone.top, feature_map, np.eye(1000)[label])
+        ours = crop.place(np.asarray(cam), crop.Box(0, 0, 192, 192), (192, 192))[::8, ::8]
         assert np.corrcoef(ours.ravel(), expected.ravel())[0, 1] > 0.9999
 
 
 @pytest.mark.parametrize("scale", [1e6, -1e6, 0])
 def test_it_is_finite_and_not_empty_for_any_confidence(scale):
-    classifier = Classifier("small_cnn", 32, None, False, HeadSettings(), 2)
+    classifier = Classifier(
+        "small_cnn", models.BACKBONES["small_cnn"], "", 32, None, HeadSettings(), 2
+    )
     variables = {
         "params": {"output": {"kernel": np.array([[scale, 0.0]] * 3), "bias": np.zeros(2)}}
     }
     feature_map = jax.random.uniform(jax.random.key(0), (4, 4, 3))
-    cam = gradcam.grad_cam(classifier, variables, feature_map, np.array([1.0, 0]))
+    cam = grad_cam(classifier, variables, feature_map, np.array([1.0, 0]))
     assert cam.min() >= 0 and cam.max() == 1
     assert not scale or cam.argmax() == (scale * feature_map.sum(2)).argmax()
 

@@ -88,14 +88,14 @@ def test_a_score_of_all_or_nothing_gets_the_exact_binomial_interval(count, right
     assert found["per_class"]["rare"]["sensitivity_interval"] == exact(3)
     assert found["per_class"]["rare"]["specificity_interval"] == exact(count - 3)
     assert found["per_class"]["rare"]["precision_interval"] == exact(3 if right else count - 3)
-    compared = metrics.compare({"a": probabilities}, labels, groups)
+    compared = metrics.compare("a", probabilities, {}, labels, groups)
     assert compared[0]["accuracy_interval"] == exact(count)
 
 
 def test_comparisons_are_paired():
     probabilities, labels = predictions(0)
     better = np.where(np.arange(300)[:, None] < 25, np.eye(4)[labels], probabilities)
-    first, second = metrics.compare({"a": better, "b": probabilities}, labels, np.arange(300))
+    first, second = metrics.compare("a", better, {"b": probabilities}, labels, np.arange(300))
     assert first["accuracy_interval"][0] < second["accuracy_interval"][1]  # the two overlap, yet
     assert 0 < second["lead_interval"][0] < second["lead"]
 

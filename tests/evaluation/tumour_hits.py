@@ -1,4 +1,4 @@
-"""How often Grad-CAM's peak lies inside DS1's tumour outline, for the test rows of a run.
+"""How often the heat map's peak lies inside DS1's tumour outline, for the test rows of a run.
 
 python -m tests.evaluation.tumour_hits RUN DS1_FOLDER
 
@@ -18,11 +18,12 @@ from bt_jax.data import crop, decoding
 
 
 def main(run, folder):
-    predictor, rows = Predictor.load(run / "model"), pd.read_csv(run / "predictions.csv")
-    rows = rows[rows["fold"] == rows["fold"][0]]  # the fold that the saved model never saw
+    model, rows = Predictor.load(run / "model"), pd.read_csv(run / "predictions.csv")
+    folds = pd.factorize(rows["fold"])[0] if "fold" in rows else np.zeros(len(rows), int)
     outlines, found = folder / "tumor_outlines.json", []
     outlines = json.loads(outlines.read_text()) if outlines.exists() else {}
-    for path in rows["path"]:
+    for path, fold in zip(rows["path"], folds, strict=True):
+        predictor = model.of_fold(fold)  # the networks that never saw this slice
         scan = decoding.decode((folder / path).read_bytes())
         image, mask = decoding.slices(scan)[0], scan.tumor_mask
         if mask is None:

@@ -10,12 +10,12 @@ import sys
 
 import pandas as pd
 
-from bt_jax.cli.flags import load_settings
+from bt_jax.config import load_settings
 from bt_jax.evaluation.metrics import brief
-from bt_jax.experiments.candidates import train_candidate
-from bt_jax.experiments.ensemble import weigh
-from bt_jax.experiments.planning import plan
-from bt_jax.experiments.results import calibrated
+from bt_jax.pipelines.ensemble import weigh
+from bt_jax.runs.planning import plan
+from bt_jax.runs.results import calibrated
+from bt_jax.stages.candidates import train_candidate
 
 METHODS = "Plain average", "PSO ensemble", "Unshrunk PSO weights"
 
@@ -25,14 +25,20 @@ def scores(config, data, first_seed=0):
     for inner_folds, seed in itertools.product((0, 4), seeds):
         changes = {"split.develop": True, "split.inner_folds": inner_folds, "seed": seed}
         settings = load_settings(config, {"data.path": data, **changes})
-        job, starts, (split,), _ = plan(settings, known)
-        good = [train_candidate(job, start, split) for start in starts]
-        weak = [train_candidate(job, start._replace(input_size=32), split) for start in starts[:2]]
+        planned = plan(settings, known)
+        (job,), starts = planned.jobs(), planned.starts
+        good = [train_candidate(job, start) for start in starts]
+        weak = [train_candidate(job, start._replace(input_size=32)) for start in starts[:2]]
         for members in (good, good + weak):
-            test = calibrated(job, split, weigh(job, members, split)).test
+            fold = calibrated(job, weigh(job, members))
+            test = fold.baselines | {fold.outcome.method: fold.probabilities}
             for method in METHODS:
                 case = {"members": len(members), "inner_folds": inner_folds, "method": method}
-                yield case | {"seed": seed} | brief(test[method], job.dataset.labels[split.test])
+                yield (
+                    case
+                    | {"seed": seed}
+                    | brief(test[method], planned.dataset.labels[job.split.test])
+                )
 
 
 if __name__ == "__main__":

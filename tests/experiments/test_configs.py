@@ -8,12 +8,11 @@ import pandas as pd
 import pytest
 
 from bt_jax import Predictor
-from bt_jax.cli.flags import load_settings
-from bt_jax.experiments.members import resolve_members
-from bt_jax.experiments.run import run
+from bt_jax.config import load_settings
 from bt_jax.settings import leaves
+from bt_jax.stages.members import resolve_members
 from tests import tiny  # noqa: F401 (registers its backbones)
-from tests.helpers import ROOT, label_table, tiny_settings
+from tests.helpers import ROOT, head, label_table, run, tiny_settings
 
 ENSEMBLE = {
     "pso.particles": 100, "pso.iterations": 1000, "pso.inertia": 0.7, "pso.cognitive": 1.5,
@@ -140,7 +139,7 @@ def test_the_papers_numbers(config):
 def test_the_search_has_nineteen_backbones_and_vgg_freezes_keras_first_ten_layers():
     assert len(resolve_members(load_settings("ds2:search", {}))) == 19
     settings = load_settings("vgg16_finetune", {})
-    frozen = resolve_members(settings)[0].classifier(settings, 4).leading_layers(7)
+    frozen = resolve_members(settings)[0].classifier(settings, tuple("abcd")).leading_layers(7)
     assert frozen == {f"features.{n}" for n in (0, 2, 5, 7, 10, 12, 14)}  # through block3_conv3
 
 
@@ -156,11 +155,11 @@ def published(phantoms, tmp_path_factory):
 
 
 @pytest.mark.parametrize("config", CONFIGS)
-def test_every_config_runs_and_its_model_predicts(config, published, tmp_path, monkeypatch):
+def test_every_config_runs_and_its_model_predicts(config, published, tmp_path, request):
     full = load_settings(config, {})
     assert resolve_members(full)
     if not config.endswith(":"):  # the pictures are drawn for the plain configs alone
-        monkeypatch.setattr("bt_jax.evaluation.figures.publish", lambda *_: "")
+        request.getfixturevalue("no_figures")
     small = {
         "data.path": str(published),
         "data.image_size": 16,
@@ -168,6 +167,7 @@ def test_every_config_runs_and_its_model_predicts(config, published, tmp_path, m
         "random_weights": ("all",),
         "train.head_epochs": min(full.train.head_epochs, 2),
         "train.epochs": min(full.train.epochs, 2),
+        "train.patience": 0,  # two epochs of a random network need not beat its start
         "pso.particles": 4,
         "pso.iterations": 2,
         "fusion.folds": 2,
@@ -180,7 +180,7 @@ def test_every_config_runs_and_its_model_predicts(config, published, tmp_path, m
     }
     metrics = run(load_settings(config, small), tmp_path)
     assert metrics["protocol"] == ("paper" if "paper" in config else "grouped")
-    assert (metrics["overlap"]["with_relative"] > 0) <= ("paper" in config)
+    assert (metrics["overlap"]["with_relative"] > 0) == ("paper" in config)
     assert ("Paper protocol, optimistic" in (tmp_path / "report.html").read_text()) == (
         "paper" in config
     )
@@ -204,6 +204,19 @@ def test_cross_validation_pools_a_tables_folds(phantoms, tmp_path):
         and split.groupby(["fold", "group"])["part"].nunique().max() == 1
     )
     assert len({fold["swarm"]["loss"] for fold in metrics["folds"]}) == 3
+
+    # The model is the mean of the folds' models, each of which gives its own fold's answers.
+    predictor = Predictor.load(tmp_path / "run/model")
+    folds = [predictor.of_fold(n).predict(pooled["path"]).filter(regex="^p_") for n in range(3)]
+    own = np.array(folds)[pooled["fold"] - 1, np.arange(len(pooled))]
+    np.testing.assert_allclose(own, pooled.filter(regex="^p_"), atol=1e-5)
+    together = predictor.predict(pooled["path"]).filter(regex="^p_")
+    np.testing.assert_allclose(together, np.mean(folds, 0), atol=1e-6)
+    card = (tmp_path / "run/model/README.md").read_text()
+    assert f"{metrics['test']['accuracy']:.1%} accuracy on 128 test images" in card
+    assessment = predictor.assess([head()])
+    assert sum(weight for *_, weight in predictor.votes(assessment, 0)) == pytest.approx(1)
+    assert list(predictor.heat_maps(head(), assessment, 0)) == ["ensemble", "tiny", "wider"]
 
 
 def test_the_search_picks_what_learns_and_a_budget_cuts_it(phantoms, tmp_path):

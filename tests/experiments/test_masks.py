@@ -11,13 +11,11 @@ from bt_jax.data.augment import augment, without_lighting
 from bt_jax.data.dataset import pixels
 from bt_jax.data.masks import MASK_SIZE, tumour_masks
 from bt_jax.errors import UserError
-from bt_jax.experiments.planning import plan
-from bt_jax.experiments.run import run
+from bt_jax.runs.planning import plan
 from bt_jax.settings import AugmentSettings
-from bt_jax.training import drivers
-from bt_jax.training.step import mask_loss
+from bt_jax.training.losses import mask_loss
 from tests.data.test_decoding import nifti
-from tests.helpers import head, label_table, read, tiny_settings, write_figshare_slice
+from tests.helpers import head, label_table, read, run, stored, tiny_settings, write_figshare_slice
 
 TUMOUR = cv2.circle(np.zeros((160, 160), np.uint8), (60, 95), 14, 255, -1)
 SLICE = np.maximum(head(label="notumor") // 2, TUMOUR)
@@ -77,7 +75,7 @@ def test_trials_read_the_masks_once_and_only_if_they_use_them(phantoms, tmp_path
     known = {}
 
     def masks(**changes):
-        return plan(tiny_settings(tmp_path / "labels.csv", **changes), known).job.masks
+        return plan(tiny_settings(tmp_path / "labels.csv", **changes), known).masks
 
     cv2.imwrite(tmp_path / "a.png", 255 - TUMOUR)
     assert masks() is None
@@ -105,7 +103,7 @@ def test_the_loss_is_a_divergence_and_ignores_rows_without_a_mask():
     assert gradient[0].any() and not gradient[1].any()
 
 
-def test_only_training_masks_count_and_mirroring_trains_nothing(phantoms, tmp_path, monkeypatch):
+def test_only_training_masks_count_and_mirroring_trains_nothing(phantoms, tmp_path, no_figures):
     table = label_table(phantoms)
     table = table[table["path"].str.endswith(".png")].assign(mask="a.png")
     cv2.imwrite(tmp_path / "a.png", TUMOUR)
@@ -117,11 +115,10 @@ def test_only_training_masks_count_and_mirroring_trains_nothing(phantoms, tmp_pa
         run(tiny_settings(tmp_path / "labels.csv", **changes), tmp_path / name)
         return pd.read_csv(tmp_path / name / "predictions.csv", index_col="path").filter(like="p_")
 
-    monkeypatch.setattr("bt_jax.evaluation.figures.publish", lambda *_: "")
     plain, guided = predictions("plain"), predictions("guided", train__mask_weight=1.0)
     assert not np.allclose(plain, guided, atol=1e-4)
 
-    monkeypatch.delattr(drivers, "fit")
+    networks = stored("networks")
     table.loc[(pd.read_csv(tmp_path / "plain/split.csv")["part"] != "train").to_numpy(), "mask"] = (
         "b.png"
     )
@@ -140,4 +137,4 @@ def test_only_training_masks_count_and_mirroring_trains_nothing(phantoms, tmp_pa
     np.testing.assert_allclose(
         *predictor.assess([image, image[:, ::-1].copy()]).probabilities, atol=1e-4
     )
-    assert not np.allclose(mirrored, guided, atol=1e-4)
+    assert not np.allclose(mirrored, guided, atol=1e-4) and stored("networks") == networks

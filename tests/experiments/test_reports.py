@@ -8,8 +8,7 @@ import pytest
 from bt_jax import store
 from bt_jax.cli import evaluate, report
 from bt_jax.errors import UserError
-from bt_jax.experiments.run import run
-from tests.helpers import RELEASED, head, tiny_settings
+from tests.helpers import RELEASED, head, run, tiny_settings
 
 
 def test_class_names_stay_text_in_pages_tables_and_latex(trained):
@@ -21,11 +20,13 @@ def test_class_names_stay_text_in_pages_tables_and_latex(trained):
         assert "'=<i>" in text and ",=" not in text and "\n=" not in text
     figures = {path.stem for path in (trained / "figures").glob("*.pdf")}
     assert figures == {"confusion", "roc", "reliability", "loss", "accuracy", "swarm"}
-    (events,) = (trained / "tensorboard/tiny").iterdir()
-    assert b"validation/accuracy" in events.read_bytes()
+    (fold,) = store.read_json(trained / "metrics.json")["folds"]
+    events = [file.read_bytes() for file in (trained / "tensorboard/tiny").iterdir()]
+    assert len(events) == sum(len(stage["epochs"]) for stage in fold["members"][0]["stages"])
+    assert all(b"validation/accuracy" in event for event in events)
 
 
-def test_runs_are_compared(phantoms, tmp_path):
+def test_runs_are_compared(phantoms, tmp_path, no_figures):
     runs = {"a": ("", 0, 2), "b": ("", 1, 2), "c": ("paper", 0, 2), "d": ("", 0, 1)}
     accuracies = {}
     for name, (variant, seed, epochs) in runs.items():

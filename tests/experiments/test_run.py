@@ -11,12 +11,14 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bt_jax import store
+from bt_jax import Run, store
 from bt_jax.errors import UserError
-from bt_jax.experiments.members import Start
-from bt_jax.experiments.run import run
-from bt_jax.training import drivers, forward
-from tests.helpers import TINY, command, label_table, script, tiny_settings
+from bt_jax.runs.planning import plan
+from tests.helpers import TINY, command, label_table, run, script, stored, tiny_settings
+from tests.oracles import cases
+
+SMALL_SEARCH = {"search__poolings": ("average",), "search__depths": (1,), "search__widths": (8,)}
+SMALL_SEARCH |= {"search__optimizers": ("adam",), "search__dropouts": (0.1,), "search__repeats": 1}
 
 
 def files(folder):
@@ -60,9 +62,20 @@ def test_the_run_folder(finished):
     assert "random weights" in page and not re.search(r'(src|href)="(?!data:)', page)
 
 
-@pytest.mark.parametrize("inner_folds", [0, 2])
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"split__inner_folds": 2, "combiner": "stacking"},
+        {"pipeline": "fine_tune", "head__pooling": "locate", "train__refit": True},
+        {"pipeline": "fusion_svm", "pso__particles": 2, "pso__iterations": 1},
+        {"pipeline": "cvg_net", "train__epochs": 0},
+        {"search__enabled": True, "train__epochs": 0, **SMALL_SEARCH},
+    ],
+    ids=["ensemble", "inner folds", "fine_tune", "fusion_svm", "cvg_net", "search"],
+)
 def test_test_labels_change_nothing_that_is_trained_or_fitted(
-    phantoms, tmp_path, monkeypatch, inner_folds
+    phantoms, tmp_path, monkeypatch, changes, no_figures
 ):
     table = label_table(phantoms)
     is_test = table["path"].str.contains(r"-[012]-\w+\.").to_numpy()
@@ -70,15 +83,26 @@ def test_test_labels_change_nothing_that_is_trained_or_fitted(
     for name in ("true", "permuted"):
         monkeypatch.setenv("BT_JAX_CACHE", str(tmp_path / f"{name}-cache"))
         table.to_csv(tmp_path / "labels.csv", index=False)
-        settings = tiny_settings(tmp_path / "labels.csv", split__inner_folds=inner_folds)
+        settings = tiny_settings(tmp_path / "labels.csv", fusion__folds=2, **changes)
         (fold,) = run(settings, tmp_path / name)["folds"]
         model = {k: v for k, v in files(tmp_path / name / "model").items() if "safetensors" in k}
         predictions = pd.read_csv(tmp_path / name / "predictions.csv").drop(columns="label")
-        results.append(
-            (fold["test"], model, predictions.to_dict(), fold["swarm"], fold["calibration"])
-        )
+        tables = [
+            pd.DataFrame(rows).drop(columns="Fit and predict, s", errors="ignore").to_dict()
+            for rows in fold["tables"].values()
+        ]
+        members = Run.load(tmp_path / name).probabilities("test").tolist()
+        fitted = fold.get("swarm"), fold["calibration"], fold["validation"], tables, members
+        results.append((fold["test"], model, predictions.to_dict(), fitted))
         table.loc[is_test, "label"] = np.random.default_rng(0).permutation(table["label"][is_test])
     assert results[0][0] != results[1][0] and results[0][1:] == results[1][1:]
+
+
+@pytest.mark.parametrize("variant", ["", "paper"])
+def test_only_the_paper_protocol_hands_a_pipeline_the_test_labels(phantoms, variant):
+    (job,) = plan(tiny_settings(phantoms, variant), {}).jobs()
+    assert (job.dataset.labels[job.split.known] >= 0).all()
+    assert set(job.dataset.labels[job.split.test] >= 0) == {variant == "paper"}
 
 
 def test_a_folder_is_never_reused_for_another_run(finished, phantoms, tmp_path):
@@ -98,11 +122,10 @@ def test_a_folder_is_never_reused_for_another_run(finished, phantoms, tmp_path):
 
 
 def test_slices_without_a_relative_in_training_are_scored_apart(
-    finished, phantoms, tmp_path, monkeypatch
+    finished, phantoms, tmp_path, monkeypatch, no_figures
 ):
     assert not finished[1]["subsets"]
     monkeypatch.setattr("bt_jax.data.splits.is_figshare_partition", lambda _: True)
-    monkeypatch.setattr("bt_jax.evaluation.figures.publish", lambda *_: "")
     table = label_table(phantoms).query("patient != ''")
     table = table.assign(fold=table["patient"].str[-1].astype(int) % 2)
     table.loc[table["path"].str.endswith("-0-0.png"), "fold"] = 1
@@ -117,28 +140,28 @@ def test_slices_without_a_relative_in_training_are_scored_apart(
     assert "without a relative in training (108)" in (tmp_path / "run/report.html").read_text()
 
 
-def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, monkeypatch):
-    monkeypatch.delattr(drivers, "fit")
-    monkeypatch.delattr(forward, "map_rows")
+def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, no_figures):
+    before = stored("features", "networks", "outputs")
     metrics = run(tiny_settings(phantoms, pso__iterations=7, pso__tolerance=0.0), tmp_path)
     assert metrics["folds"][0]["swarm"]["iterations"] == 7
+    assert stored("features", "networks", "outputs") == before
 
 
 def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(
-    phantoms, tmp_path, empty_cache, monkeypatch
+    phantoms, tmp_path, empty_cache, no_figures
 ):
-
-    monkeypatch.setattr(Start, "key", lambda start: start.name)  # as for published weights
-    seen, embed_batch = [], forward.embed_batch
-    monkeypatch.setattr(
-        forward, "embed_batch", lambda *a: seen.append(len(a[-1])) or embed_batch(*a)
-    )
+    checkpoint = cases.load_case("small_cnn", tmp_path)[1]
     for seed in (0, 1):
-        run(
-            tiny_settings(phantoms, seed=seed, members=("tiny",), train__epochs=0),
-            tmp_path / str(seed),
-        )
-    assert sum(seen) == 128
+        changes = {"members": ("small_cnn",), "weight_files": (f"small_cnn={checkpoint}",)}
+        changes |= {"random_weights": (), "data__image_size": 16, "train__patience": 0}
+        run(tiny_settings(phantoms, seed=seed, train__epochs=0, **changes), tmp_path / str(seed))
+    assert (len(stored("features")), len(stored("networks"))) == (1, 2)
+
+
+def test_a_network_that_never_beats_its_start_is_an_error(phantoms, tmp_path):
+    settings = tiny_settings(phantoms, train__epochs=0, train__head_learning_rate=0.0)
+    with pytest.raises(UserError, match=r"tiny learned nothing.*train.head_learning_rate \(0\)"):
+        run(settings, tmp_path)
 
 
 def test_all_missing_weights_are_named_before_any_work(phantoms, tmp_path, empty_cache):

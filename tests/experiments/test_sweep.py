@@ -1,4 +1,5 @@
 import os
+import statistics
 import sys
 
 import pandas as pd
@@ -7,9 +8,9 @@ import pytest
 from bt_jax import store
 from bt_jax.cli import sweep
 from bt_jax.errors import UserError
-from bt_jax.experiments import launchers
-from bt_jax.experiments.planning import plan
-from bt_jax.experiments.sweep import Trial, combinations
+from bt_jax.runs.planning import plan
+from bt_jax.sweeps import launchers
+from bt_jax.sweeps.trials import Trial, combinations
 from tests.helpers import TINY, script, tiny_settings
 
 
@@ -34,6 +35,14 @@ def test_a_dry_run_lists_a_configs_grid_and_writes_nothing(tmp_path, capsys):
         sweep.main([*flags, "--grid", "sead", "0"])
 
 
+def test_trials_whose_short_hashes_collide_get_a_folder_each(tmp_path, capsys):
+    flags = "--config=ds3", f"--workdir={tmp_path}", "--dry-run"
+    same = ["--config.pso.prior_groups=0", "--grid", "seed", "4097", "4882"]  # as 0.2.0 had it
+    sweep.main([*flags, *same])
+    first, second = (line.split()[0] for line in capsys.readouterr().out.splitlines())
+    assert first[:10] == second[:10] and first != second
+
+
 def test_a_larger_sample_extends_a_smaller_one():
     space = dict.fromkeys("abcdefgh", range(10))
     assert combinations(space, 9)[:4] == combinations(space, 4)
@@ -48,9 +57,9 @@ def test_trials_share_a_data_set_only_if_they_read_it_alike(phantoms):
         plan(tiny_settings(phantoms, **changes), known)
         for changes in ({}, {"seed": 1}, {"data__link_figshare": False})
     )
-    assert first.job.dataset is reseeded.job.dataset is not unlinked.job.dataset
+    assert first.dataset is reseeded.dataset is not unlinked.dataset
     assert list(first.splits[0].test) != list(reseeded.splits[0].test)
-    assert reseeded.inputs == plan(reseeded.job.settings, {}).inputs
+    assert reseeded.inputs == plan(reseeded.settings, {}).inputs
 
 
 def test_each_gpu_gets_one_trial_at_a_time(tmp_path, monkeypatch):
@@ -123,3 +132,4 @@ def test_pmap_trains_seeds_side_by_side_and_averages_them(phantoms, tmp_path, em
         for run in row["runs"].split()
     ]
     assert row["validation_loss"] == pytest.approx(sum(losses) / 2, abs=1e-4)
+    assert row["validation_loss_std"] == pytest.approx(statistics.stdev(losses), abs=1e-4)

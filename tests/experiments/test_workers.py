@@ -7,10 +7,9 @@ import psutil
 import pytest
 
 from bt_jax import host, store
-from bt_jax.experiments import parallel
-from bt_jax.experiments.planning import plan
-from bt_jax.experiments.run import run
-from tests.helpers import TINY, command, script, tiny_settings
+from bt_jax.runs import parallel
+from bt_jax.runs.planning import plan
+from tests.helpers import TINY, command, run, script, stored, tiny_settings
 
 pytestmark = pytest.mark.skipif(not host.on_cpu(), reason="workers are for the CPU")
 RESULTS = "metrics.json", "predictions.csv", "model/network-0.safetensors"
@@ -85,21 +84,21 @@ def test_a_workers_error_is_the_runs_one_message(phantoms, tmp_path):
     ids=lambda changes: changes.get("pipeline", "folds"),
 )
 def test_the_tasks_leave_no_network_to_the_pipeline(changes, phantoms, tmp_path, monkeypatch):
-    rounds = []
+    rounds, left = [], []
 
     def work_through(tasks, count, prepare):
         rounds.append(count)
         while tasks:
             tasks.pop(next(n for n, task in tasks.items() if not task.after & set(tasks))).call()
-        monkeypatch.delattr("bt_jax.training.forward.map_rows")
-        monkeypatch.delattr("bt_jax.training.drivers.fit")
+        left.append(stored("features", "networks", "outputs"))
 
     monkeypatch.setattr(parallel, "work_through", work_through)
-    monkeypatch.setattr("bt_jax.evaluation.figures.publish", lambda *_: "")
+    monkeypatch.setattr("bt_jax.reports.figures.publish", lambda *_: "")
     settings, workers = tiny_settings(phantoms, seed=31, **changes), parallel.Workers(int, 2)
     run(settings, tmp_path, workers)
-    parallel.train_ahead(*plan(settings, {})[:3], workers)
+    parallel.train_ahead(plan(settings, {}).jobs(), workers)
     assert rounds == [2]  # none starts once all is stored
+    assert left == [stored("features", "networks", "outputs")]
 
 
 def test_looking_for_a_result_computes_nothing(empty_cache):

@@ -11,8 +11,8 @@ import pytest
 import requests
 
 from bt_jax import Predictor
-from bt_jax.inference.page import show_result
-from bt_jax.inference.service import MAX_UPLOAD_BYTES, answer
+from bt_jax.web.page import show_result
+from bt_jax.web.service import MAX_UPLOAD_BYTES, answer
 from tests.data.test_decoding import nifti
 from tests.helpers import RELEASED, TINY, command, head, put_images
 

@@ -12,9 +12,9 @@ from sklearn.datasets import load_sample_image
 
 from bt_jax import Predictor
 from bt_jax.errors import UserError
-from bt_jax.inference import predictor as module
-from bt_jax.inference.app import create_app
 from bt_jax.inference.model import save_model
+from bt_jax.training import forward
+from bt_jax.web.app import create_app
 from tests.data.test_decoding import dicom, nifti
 from tests.helpers import RELEASED, TINY, head, put_images, script
 
@@ -45,7 +45,7 @@ def test_the_run_the_command_python_and_the_api_agree(trained, predictor, tmp_pa
     classes = tuple(np.array(model.classes)[order].tolist())
     save_model(
         tmp_path / "moved",
-        model._replace(classes=classes, members=tuple(map(reordered, model.members))),
+        model._replace(classes=classes, members=tuple(map(reordered, model.members)), probe=None),
     )
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "3"}
     result = script(
@@ -77,9 +77,9 @@ def test_a_model_holds_no_names_or_ids(trained):
 
 
 def test_any_number_of_files_compiles_once(predictor, tmp_path, monkeypatch):
-    shapes, run_network = set(), module.run_network
+    shapes, run_network = set(), forward.predict_batch
     monkeypatch.setattr(
-        module, "run_network", lambda *a: shapes.add(a[-1].shape) or run_network(*a)
+        forward, "predict_batch", lambda *a: shapes.add(a[-1].shape) or run_network(*a)
     )
     for count in (1, 3, 70):
         assert len(predictor.assess([head()] * count).probabilities) == count
@@ -126,7 +126,7 @@ def test_one_bad_file_is_reported_and_the_rest_get_answers_and_maps(trained, pre
         ("model.json", lambda content: content.replace(b"glioma", b"other"), "damaged: model.json"),
         (
             "model.json",
-            lambda content: content.replace(b'_version": 2', b'_version": 3'),
+            lambda content: content.replace(b'_version": 3', b'_version": 4'),
             "Upgrade",
         ),
     ],

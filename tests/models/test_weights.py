@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from bt_jax import models
 from bt_jax.errors import UserError
-from bt_jax.models import convolution, windows
+from bt_jax.models.cpu import convolution, windows
 from bt_jax.models.registry import canonical_name, find_spec
 from bt_jax.models.spec import HALVES
 from bt_jax.models.weights import convert, converted_folder

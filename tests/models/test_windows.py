@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from jax import lax
 
-from bt_jax.models.convolution import convolve, stock_convolve
-from bt_jax.models.pooling import max_pool
-from bt_jax.models.windows import pad_widths
-from bt_jax.models.winograd import winograd
+from bt_jax.models.cpu.convolution import convolve, stock_convolve
+from bt_jax.models.cpu.pooling import max_pool
+from bt_jax.models.cpu.windows import pad_widths
+from bt_jax.models.cpu.winograd import winograd
 
 CASES = [
     (3, 1, "centred"),
@@ -60,7 +60,7 @@ def test_max_pool_with_ties(size, stride, padding):
 @pytest.mark.parametrize("width", [4, 6, 7, 10])
 @pytest.mark.parametrize("most_tiled", [0, 2**22])
 def test_winograd(width, most_tiled, monkeypatch):
-    monkeypatch.setattr("bt_jax.models.winograd.MOST_TILED", most_tiled)
+    monkeypatch.setattr("bt_jax.models.cpu.winograd.MOST_TILED", most_tiled)
     rng = np.random.default_rng(0)
     inputs = [rng.standard_normal(s, np.float32) for s in ((2, 5, width, 3), (3, 3, 3, 4))]
     stock = partial(stock_convolve, stride=1, pads=((1, 1), (1, 1)))

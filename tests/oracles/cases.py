@@ -47,7 +47,9 @@ def random_tensors(manifest, gain, suffix):
             outputs = shape[-1] if suffix == ".h5" else next(side for side in shape if side > 1)
             fan_in = 9 if "depthwise" in name else math.prod(shape) // outputs
             return values * np.float32(gain * math.sqrt(12 / fan_in))
-        is_positive = name.endswith(("weight", "running_var", "gamma", "moving_variance"))
+        is_positive = name.endswith(
+            ("weight", "running_var", "gamma", "lambda1", "moving_variance")
+        )
         return 1 + values if is_positive else values / 2
 
     return {name: draw(name, shape) for name, shape in manifest}

@@ -1,4 +1,4 @@
-"""The original networks: timm, Keras Applications, and the ONNX model zoo's graph.
+"""The original networks: timm, transformers, Keras Applications, and the ONNX model zoo's graph.
 
 Each gives its manifest, and `run(checkpoint, images)`, which loads the file with the original's
 own code, preprocesses as the original does, and returns the last feature map and the logits.
@@ -14,6 +14,7 @@ import safetensors.torch
 import timm
 import torch
 
+from bt_jax.downloads import from_hub
 from bt_jax.models import BACKBONES
 
 os.environ["KERAS_BACKEND"] = "torch"
@@ -53,6 +54,23 @@ class SmallCNN(Timm):
     def run(self, checkpoint, images):
         feature_map = self.model.eval()(self.load(checkpoint, images).float())
         return feature_map.permute(0, 2, 3, 1).numpy(), np.zeros(0)
+
+
+class Transformers(Timm):
+    def __init__(self, name):
+        import transformers
+
+        repository = BACKBONES[name].weights.repository
+        self.model = transformers.AutoModel.from_pretrained(repository)
+        self.model.pretrained_cfg = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+        published = safetensors.torch.load_file(from_hub(repository, "model.safetensors"))
+        self.manifest = [(key, list(x.shape)) for key, x in published.items()]
+
+    @torch.no_grad()
+    def run(self, checkpoint, images):
+        tokens = self.model.eval()(self.load(checkpoint, images).float()).last_hidden_state
+        side = images.shape[1] // self.model.config.patch_size
+        return tokens[:, 1:].reshape(len(images), side, side, -1).numpy(), np.zeros(0)
 
 
 class Keras:
@@ -113,4 +131,4 @@ class Onnx:
 
 def original(name):
     kinds = {"xception": Keras, "resnet152v2": Keras, "googlenet": Onnx, "small_cnn": SmallCNN}
-    return kinds.get(name, Timm)(name)
+    return kinds.get(name, Transformers if "dinov2" in name else Timm)(name)

@@ -1,4 +1,4 @@
-"""Compare published weights with timm on real images. Needs the `oracles` extra and the hub.
+"""Check published weights on real images. Needs the `oracles` extra and the hub.
 
 python -m tests.oracles.real_weights FOLDER_OF_JPEGS NAME...
 """
@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from bt_jax.models import load_backbone
-from bt_jax.models.weights import from_hub
+from bt_jax.models.weights import checkpoint
 from tests.oracles.cases import relative_error
 from tests.oracles.originals import original
 
@@ -21,6 +21,9 @@ if __name__ == "__main__":
         backbone, errors = load_backbone(name), []
         for size in (backbone.spec.input_size, backbone.spec.input_size + 13):
             images = np.stack([cv2.resize(picture, (size, size)) for picture in pictures])
-            _, logits = original(name).run(from_hub(backbone.spec.weights.repository), images)
-            errors.append(relative_error(backbone.logits(images), logits))
+            feature_map, logits = original(name).run(checkpoint(backbone.spec), images)
+            if backbone.spec.top:
+                errors.append(relative_error(backbone.logits(images), logits))
+            else:
+                errors.append(relative_error(backbone.feature_map(images), feature_map))
         print(f"{name}: {max(errors):.1e}", flush=True)

@@ -1,7 +1,5 @@
 """Checks that need four devices. `test_scaling.py` runs them in a process of their own."""
 
-import dataclasses
-
 import jax
 import numpy as np
 import pytest
@@ -10,24 +8,22 @@ from bt_jax import pso
 from bt_jax.training import drivers, loop
 from tests.pso.test_ensemble import problem
 from tests.pso.test_features import planted
-from tests.training.test_loop import IMAGES, LABELS, STAGE, START
+from tests.training.test_loop import IMAGES, LABELS, RECIPE, START, stage_with
 
 KEY = jax.random.key(0)
 
 
 def task(folder, rows, **changes):
     examples = (loop.Examples(part, LABELS[part]) for part in (np.arange(rows), np.arange(30, 40)))
-    return loop.Task(
-        dataclasses.replace(STAGE, **changes), START, IMAGES, *examples, folder / "none", np.inf
-    )
+    return loop.Task(stage_with(**changes), START, IMAGES, *examples, folder / "none", np.inf)
 
 
 def test_there_are_four_and_they_share_an_uneven_batch(tmp_path):
     run = loop.Run(task(tmp_path, 30, batch_size=6))
-    arguments = run.now.state, run.rates, run.data, np.arange(6), run.key
+    arguments = run.now.state, run.hyper, run.data, np.arange(6), run.key
     compiled = (
         jax.jit(drivers.sharded_step.__wrapped__, static_argnums=0)
-        .lower(STAGE.recipe, *arguments)
+        .lower(RECIPE, *arguments)
         .compile()
     )
     assert jax.device_count() == 4 and "all-reduce" in compiled.as_text()

@@ -9,15 +9,14 @@ import numpy as np
 import pytest
 
 from bt_jax.errors import UserError
-from bt_jax.experiments.run import run
 from bt_jax.host import on_cpu
 from bt_jax.training import checkpoints
-from tests.helpers import tiny_settings
+from tests.helpers import run, tiny_settings
 
 pytestmark = pytest.mark.skipif(not on_cpu(), reason="only the CPU repeats bit for bit")
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["bt_jax.experiments.run", "bt_jax.evaluation.report", "orbax.checkpoint", "pytest"]
+    ["bt_jax.runs.run", "bt_jax.reports.report", "orbax.checkpoint", "pytest"]
 )
 
 

@@ -9,22 +9,30 @@ from flax.traverse_util import flatten_dict
 from bt_jax import models
 from bt_jax.errors import UserError
 from bt_jax.models.classifier import Classifier
-from bt_jax.settings import AugmentSettings, HeadSettings
+from bt_jax.settings import AugmentSettings, HeadSettings, TrainSettings
 from bt_jax.training import checkpoints, devices, drivers, forward, loop, step
+from bt_jax.training.losses import LOSSES, focal
 from tests import tiny  # noqa: F401 (registers its backbones)
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(40) % 2
 IMAGES = (RNG.integers(0, 150, (40, 16, 16)) + 60 * LABELS[:, None, None]).astype(np.uint8)
 BACKBONE = models.load_backbone("tiny", random_seed=0)
-CLASSIFIER = Classifier("tiny", 16, BACKBONE.spec.normalization, False, HeadSettings(), 2)
+SPEC = BACKBONE.spec
+CLASSIFIER = Classifier("tiny", SPEC, BACKBONE.code, 16, SPEC.normalization, HeadSettings(), 2)
 START = {"trunk": BACKBONE.trunk, "head": CLASSIFIER.initial_head(jax.random.key(0))}
-RECIPE = step.Recipe(CLASSIFIER, frozenset(), AugmentSettings(), "adam", "constant", "float32")
-STAGE = loop.Stage(RECIPE, 4, 4, 8, 1e-2, 0.1, 0.0, False, 0, 0)
+RECIPE = step.Recipe(
+    CLASSIFIER, frozenset(), AugmentSettings(), "float32", LOSSES["cross_entropy"], optax.adam
+)
+
+
+def stage_with(recipe=RECIPE, seed=0, **changes):
+    values = {"epochs": 4, "batch_size": 8, "learning_rate": 1e-2, "weight_decay": 0.1}
+    return loop.Stage(recipe, TrainSettings(**values | changes), seed)
 
 
 def fit(folder, recipe=RECIPE, validation_labels=LABELS[30:], **changes):
-    stage = dataclasses.replace(STAGE, recipe=recipe, **changes)
+    stage = stage_with(recipe, **changes)
     examples = (
         loop.Examples(np.arange(30), LABELS[:30]),
         loop.Examples(np.arange(30, 40), validation_labels),
@@ -58,12 +66,14 @@ def test_frozen_layers_stay_bit_identical_under_weight_decay(tmp_path, everythin
 
 def test_updates_equal_optax_adamw():
     features, head = RNG.normal(size=(8, 16)).astype(np.float32), START["head"]
-    rates = step.Rates(0.01, 0.5, 0.0, 9, np.ones(2))
+    settings = TrainSettings(learning_rate=0.01, weight_decay=0.5, clip_norm=0.1)
+    rates = step.Hyperparameters(settings, 9, np.ones(2))
     optimizer = optax.adamw(0.01, weight_decay=0.5, mask=jax.tree.map(lambda x: x.ndim > 1, head))
-    state, moments = step.init(RECIPE, {"head": head}), optimizer.init(head)
+    optimizer = optax.chain(optax.clip_by_global_norm(0.1), optimizer)
+    state, moments = step.init(RECIPE, settings, {"head": head}), optimizer.init(head)
 
     def loss(head):
-        logits = CLASSIFIER.classify(head, features).logits
+        logits = CLASSIFIER.apply({"head": head}, features).output.logits
         return optax.softmax_cross_entropy_with_integer_labels(logits, LABELS[:8]).mean()
 
     for _ in range(3):
@@ -74,6 +84,29 @@ def test_updates_equal_optax_adamw():
         head = optax.apply_updates(head, updates)
     for ours, theirs in zip(*map(jax.tree.leaves, (state.variables(), head)), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=1e-6)
+
+
+@pytest.mark.parametrize("decay", [0.5, 1.0])
+def test_weight_averaging_and_the_heads_own_rate(decay):
+    def biases(**changes):
+        settings = TrainSettings(learning_rate=0.1, **changes)
+        state, found = step.init(RECIPE, settings, {"head": START["head"]}), []
+        batch = step.Batch(np.zeros((3, 16)), LABELS[:3])
+        for _ in range(4):
+            hyper = step.Hyperparameters(settings, 4, np.ones(2))
+            state = step.train_step(RECIPE, state, hyper, batch, jax.random.key(0))
+            found.append(state.variables()["head"]["params"]["output"]["bias"])
+        return np.array(found)
+
+    plain, shares = biases(), {0.5: np.array([1, 1, 2, 4]) / 8, 1.0: np.ones(4) / 4}[decay]
+    np.testing.assert_allclose(biases(weight_averaging=decay)[-1], shares @ plain, rtol=1e-5)
+    np.testing.assert_allclose(biases(head_rate_factor=3.0)[0], 3 * plain[0], rtol=1e-5)
+
+
+def test_the_focal_loss_of_two_classes_is_optaxs_for_a_sigmoid():
+    logits, labels = RNG.normal(size=20) * 4, np.arange(20) % 2
+    ours = focal(np.stack([0 * logits, logits], 1), np.eye(2)[labels])
+    np.testing.assert_allclose(ours, optax.sigmoid_focal_loss(logits, labels), rtol=1e-4, atol=1e-7)
 
 
 def test_early_stopping_keeps_the_best_weights(tmp_path):
@@ -103,3 +136,17 @@ def test_a_checkpoint_comes_back_as_it_was_saved(tmp_path):
     checkpoints.save(tmp_path, 7, tree)
     restored = checkpoints.restore(tmp_path, jax.tree.map(np.zeros_like, tree))
     np.testing.assert_equal(restored, tree)
+
+
+@pytest.mark.parametrize("damage", ["zeroed", "emptied"])
+def test_a_damaged_checkpoint_is_named_and_dropped(tmp_path, capsys, damage):
+    tree = {"weights": np.random.default_rng(0).random(50_000, np.float32)}
+    checkpoints.save(tmp_path / "saved", 7, tree)
+    largest = max(tmp_path.rglob("*"), key=lambda path: path.stat().st_size)
+    content = largest.read_bytes()
+    largest.write_bytes(
+        content[:9000] + bytes(4096) + content[13096:] if damage == "zeroed" else b""
+    )
+    initial = jax.tree.map(np.zeros_like, tree)
+    assert checkpoints.restore(tmp_path / "saved", initial) is initial
+    assert "saved is damaged" in capsys.readouterr().err

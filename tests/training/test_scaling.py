@@ -14,10 +14,9 @@ from jax._src.clusters import ClusterEnv
 
 from bt_jax.cli.train import join_cluster
 from bt_jax.errors import UserError
-from bt_jax.experiments.run import run
 from bt_jax.host import on_cpu
 from bt_jax.training import devices, drivers
-from tests.helpers import ROOT, TINY, command, tiny_settings
+from tests.helpers import ROOT, TINY, command, run, tiny_settings
 
 pytestmark = pytest.mark.skipif(not on_cpu(), reason="simulates devices on the CPU")
 # SGD, because Adam magnifies rounding where a gradient is near zero. No device count divides 7.

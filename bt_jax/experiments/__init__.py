@@ -1,1 +1,0 @@
-"""Stages, the pipelines made of them, and the run folder."""

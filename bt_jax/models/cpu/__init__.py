@@ -1,0 +1,1 @@
+"""Convolutions and pools, rewritten for the CPU. Accelerators get XLA's own."""

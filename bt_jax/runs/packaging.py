@@ -1,0 +1,95 @@
+"""Gathering a run's folds into one model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bt_jax.data.sketches import sketch
+from bt_jax.evaluation.calibration import Calibration
+from bt_jax.evaluation.schema import Metrics
+from bt_jax.inference.combiners import COMBINERS, FoldMean, FoldModel, Learned
+from bt_jax.inference.familiarity import Familiar, fit_familiar
+from bt_jax.inference.model import Member, Model
+from bt_jax.inference.predictor import Predictor
+from bt_jax.runs.results import Fold
+from bt_jax.stages.candidates import Candidate
+from bt_jax.stages.job import Job
+from bt_jax.stages.networks import Network
+from bt_jax.stages.outputs import evenly_spaced, outputs, predicting
+
+FAMILIAR_ROWS = 1000
+
+
+def familiar(job: Job, member: Candidate) -> Familiar:
+    """A network's own training rows seem more familiar than new ones, so they never set the limit.
+
+    A refitted network has no other rows, and takes the limit of the trial that came before it.
+    """
+    split = job.split
+    rows, unseen = evenly_spaced(split.train, FAMILIAR_ROWS), member.features.validation
+
+    def fit(network: Network) -> Familiar:
+        return fit_familiar(outputs(job, network, rows).features, unseen[: len(split.validation)])
+
+    of_trial = fit(member.trial)
+    if member.network.is_frozen or member.network == member.trial:
+        return of_trial
+    return fit(member.network)._replace(limit=of_trial.limit)
+
+
+def summed_counts(metrics: Metrics) -> dict[str, Any]:
+    def total(counts: list[dict[str, Any]]) -> dict[str, Any]:
+        sums = {name: sum(count[name] for count in counts) for name in ("images", "groups")}
+        return sums | {"classes": pd.DataFrame(c["classes"] for c in counts).sum().to_dict()}
+
+    parts = metrics.folds[0]["counts"]
+    counts = {part: total([fold["counts"][part] for fold in metrics.folds]) for part in parts}
+    counts["test"]["groups"] = metrics.test["groups"]
+    return counts
+
+
+def has_own_code(fold: Fold) -> bool:
+    combiner = fold.outcome.combiner
+    is_own_rule = isinstance(combiner, Learned) and not COMBINERS.is_packaged(combiner.name)
+    return is_own_rule or not all(used.network.start.is_packaged for used in fold.outcome.used)
+
+
+def members_of(fold: Fold) -> tuple[Member, ...]:
+    networks = (member.network for member in fold.outcome.used)
+    return tuple(Member(predicting(fold.job, network), network.variables()) for network in networks)
+
+
+def package_model(folds: Sequence[Fold], metrics: Metrics, versions: dict[str, str]) -> Model:
+    job, combiner, calibration = folds[0].job, folds[0].outcome.combiner, folds[0].calibration
+    if len(folds) > 1:
+        parts = (FoldModel(len(f.outcome.used), f.outcome.combiner, f.calibration) for f in folds)
+        threshold = float(np.mean([fold.calibration.threshold for fold in folds]))
+        combiner, calibration = (
+            FoldMean(tuple(parts)),
+            Calibration(1.0, threshold, calibration.coverage),
+        )
+    starts = [member.network.start for fold in folds for member in fold.outcome.used]
+    shown = "name", "protocol", "synthetic", "development", "method"
+    about = {name: getattr(metrics, name) for name in shown} | {
+        "test": {name: metrics.test[name] for name in ("accuracy", "log_loss")},
+        "folds": len(folds),
+        "counts": summed_counts(metrics),
+        "versions": versions,
+        "starts": [f"{s.name}: {s.description}, licence {s.spec.licence}" for s in starts],
+    }
+    known = np.unique(np.concatenate([fold.job.split.known for fold in folds]))
+    model = Model(
+        classes=job.dataset.classes,
+        crop=job.settings.data.crop,
+        members=tuple(member for fold in folds for member in members_of(fold)),
+        combiner=combiner,
+        calibration=calibration,
+        familiar=familiar(job, folds[0].outcome.used[0]),
+        sketches=np.unique(sketch(job.dataset.heads[known]), axis=0),
+        about=about,
+    )
+    return (
+        model._replace(probe=Predictor(model).probe()) if any(map(has_own_code, folds)) else model
+    )

@@ -1,0 +1,1 @@
+"""Stored features, networks and outputs, which the pipelines share."""

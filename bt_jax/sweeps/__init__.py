@@ -1,0 +1,1 @@
+"""Many runs: their trials, and the ways to launch them."""

@@ -1,0 +1,87 @@
+"""From uploaded files to answers, for the page and the API alike. Nothing is kept."""
+
+import io
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bt_jax.data import crop
+from bt_jax.data.tables import write_csv
+from bt_jax.errors import UserError
+from bt_jax.inference.inputs import Slice, slices_of
+from bt_jax.inference.maps import overlay
+from bt_jax.inference.predictor import Assessment, Predictor
+from bt_jax.reports.pages import jpeg_uri
+
+MAX_UPLOAD_BYTES = 64 * 2**20
+MAX_SLICES = 256
+PICTURE_SIDE = 420
+NOTICE = "For research only, not for diagnosis."
+TOO_LARGE = f"The upload is past the limit of {MAX_UPLOAD_BYTES >> 20} MB."
+
+# One request already uses every core, and a queue keeps the memory flat.
+TURN = threading.Lock()
+
+
+def read_uploads(files: Iterable[tuple[str, bytes]]) -> tuple[list[Slice], list[str]]:
+    slices, errors = [], []
+    for name, content in files:
+        try:
+            slices += slices_of(name, content)
+        except UserError as error:
+            errors.append(f"{name}: {error}")
+        if len(slices) > MAX_SLICES:
+            return [], [f"The upload is past the limit of {MAX_SLICES} slices."]
+    return slices, errors
+
+
+def pictures(
+    predictor: Predictor, image: np.ndarray, assessment: Assessment, index: int
+) -> dict[str, str]:
+    heat = predictor.heat_maps(image, assessment, index)
+    views = {"image": image, "crop": crop.crop_box(image, predictor.model.crop).cut(image)}
+    views |= {"heat": overlay(image, heat["ensemble"], predictor.locates)} if heat else {}
+    return {name: jpeg_uri(view, PICTURE_SIDE) for name, view in views.items()}
+
+
+def as_result(predictor: Predictor, row: dict[str, Any]) -> dict[str, Any]:
+    probabilities = {name: row.pop(f"p_{name}") for name in predictor.classes}
+    (chosen,) = predictor.model.calibration.sets(np.array([list(probabilities.values())]))
+    names = np.array(predictor.classes)[chosen].tolist() if row["kind"] == "slice" else []
+    return row | {"probabilities": probabilities, "prediction_set": names}
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    text = io.StringIO()
+    write_csv(text, table)
+    return text.getvalue()
+
+
+def answer(
+    predictor: Predictor, files: Iterable[tuple[str, bytes]], for_page: bool = False
+) -> dict[str, Any]:
+    with TURN:
+        slices, errors = read_uploads(files)
+        reply: dict[str, Any] = {"results": [], "errors": errors, "notice": NOTICE}
+        if not slices:
+            return reply
+        assessment = predictor.assess([piece.image for piece in slices])
+        table = predictor.table(predictor.rows(slices, assessment))
+        reply["results"] = [as_result(predictor, row) for row in table.to_dict("records")]
+        for index, (piece, result) in enumerate(zip(slices, reply["results"], strict=False)):
+            result["position"] = piece.position
+            result["members"] = [
+                {
+                    "name": name,
+                    "prediction": predictor.classes[own.argmax()],
+                    "probability": own.max(),
+                    "weight": weight,
+                }
+                for name, own, weight in predictor.votes(assessment, index)
+            ]
+            if for_page:
+                result["pictures"] = pictures(predictor, piece.image, assessment, index)
+        return reply | ({"csv": as_csv(table)} if for_page else {})
