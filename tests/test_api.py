@@ -16,7 +16,7 @@ from bt_jax.settings import Settings, TrainSettings
 from tests import tiny
 from tests.helpers import RELEASED, ROOT, TINY, head, label_table
 
-FROZEN = {"train.epochs": 0, "train.head_learning_rate": 0.02}
+FROZEN = {"train.epochs": 0, "train.head_learning_rate": 0.02, "train.patience": 0}
 
 
 @pytest.fixture(scope="module")
@@ -128,7 +128,7 @@ def test_a_users_transformer_starts_freezes_and_trains(phantoms, tmp_path, monke
 def test_a_released_run_opens(version):
     run = bt_jax.Run.load(RELEASED / version / "run")
     confusion = np.array(run.metrics["test"]["confusion"])
-    assert run.members[0] == "tiny" and len(run.classes) == len(confusion)
+    assert run.members == run.settings.members and len(run.classes) == len(confusion)
     with pytest.raises(UserError, match="Train again"):
         run.probabilities("test")
 

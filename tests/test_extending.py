@@ -57,7 +57,7 @@ def test_an_example_changes_the_answers_and_its_model_gives_them(
 def test_the_notebook_runs(tmp_path):
     notebook = nbformat.read(ROOT / "examples/new_idea.ipynb", 4)
     notebook.cells.append(nbformat.v4.new_code_cell("assert accuracy > 0.6, accuracy"))
-    nbclient.execute(notebook, cwd=tmp_path, transport="ipc")
+    nbclient.execute(notebook, cwd=tmp_path)
     assert len(list(tmp_path.glob("runs/*/metrics.json"))) == 2
 
 

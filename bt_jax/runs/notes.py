@@ -8,6 +8,7 @@ from bt_jax.evaluation.shortcuts import give_away_scores
 from bt_jax.runs.planning import Plan
 
 GIVEN_AWAY = 0.85  # balanced accuracy of one class against the rest, where chance is a half
+LEAST_GROUPS = 5  # of that class; with fewer, such a score may be luck
 
 
 def shortcut_notes(planned: Plan) -> list[str]:
@@ -22,6 +23,7 @@ def shortcut_notes(planned: Plan) -> list[str]:
         f"and mode alone ({scores[label]:.0%} balanced accuracy on validation rows). So a network "
         "may learn where an image came from, and do far worse on other hospitals' scans."
         for label in np.flatnonzero(scores >= GIVEN_AWAY)
+        if len(set(dataset.groups[split.validation][labels[1] == label])) >= LEAST_GROUPS
     ]
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from bt_jax.data.dataset import Dataset
 from bt_jax.data.splits import is_shared, overlap
+from bt_jax.errors import UserError
 from bt_jax.evaluation import metrics
 from bt_jax.evaluation.calibration import Calibration, calibrate
 from bt_jax.evaluation.schema import Metrics
@@ -35,6 +36,20 @@ def calibrated(job: Job, outcome: Outcome) -> Fold:
     others = outcome.baselines | {member.name: member.probabilities for member in outcome.members}
     baselines = {name: fit(scores)[1] for name, scores in others.items() if name != outcome.method}
     return Fold(job, outcome, *fit(outcome.probabilities), baselines)
+
+
+def untrained_notes(job: Job, outcome: Outcome) -> list[str]:
+    """A note for each member that learned nothing. A model of such members alone is an error."""
+    idle = [member.name for member in outcome.members if member.network.learned_nothing()]
+    where, train = f" in fold {job.split.fold}" if job.split.fold else "", job.settings.train
+    cause = "no epoch had a lower validation loss than the untrained network"
+    if all(member.name in idle for member in outcome.used):
+        raise UserError(
+            f"{', '.join(idle)} learned nothing{where}: {cause}. Change train.head_learning_rate "
+            f"({train.head_learning_rate:g}) or train.learning_rate ({train.learning_rate:g}), "
+            "raise train.patience, or check that the labels fit the images."
+        )
+    return [f"{name} learned nothing{where}: {cause}." for name in idle]
 
 
 def pool(folds: Sequence[Fold]) -> tuple[np.ndarray, np.ndarray]:

@@ -71,7 +71,11 @@ def execute(planned: Plan, folder: Path, workers: Workers | None) -> None:
     for job in jobs:
         if len(jobs) > 1:
             progress.say(f"Fold {job.split.fold}.")
-        folds.append(results.calibrated(job, PIPELINES[job.settings.pipeline](job)))
+        outcome = PIPELINES[job.settings.pipeline](job)
+        for note in results.untrained_notes(job, outcome):
+            progress.say(note)
+            notes.append(note)
+        folds.append(results.calibrated(job, outcome))
     metrics = results.run_metrics(dataset, folds, notes)
     model = package_model(folds, metrics, run_folder.versions())
     if cluster.is_writer():

@@ -12,7 +12,6 @@ import jax
 import numpy as np
 
 from bt_jax import store
-from bt_jax.errors import UserError
 from bt_jax.evaluation.metrics import number
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.layers import Variables
@@ -62,6 +61,10 @@ class Network(NamedTuple):
     def stages(self) -> list[dict[str, Any]]:
         """Each stage's `epochs`, with their scores, and its `kept_epoch`."""
         return [store.read_json(folder / "history.json") for folder in self.folders]
+
+    def learned_nothing(self) -> bool:
+        """Whether early stopping kept the weights that it started with."""
+        return bool(self.folders) and not any(stage["kept_epoch"] for stage in self.stages())
 
     def epochs(self) -> list[dict[str, float | None]]:
         return [epoch for stage in self.stages() for epoch in stage["epochs"]]
@@ -204,13 +207,4 @@ def train_network(orders: Sequence[Order]) -> Network:
         fulfil([order])
     network = orders[-1].trained()
     orders[-1].log(network.epochs())
-    if not any(stage["kept_epoch"] for stage in network.stages()):
-        rates = (
-            f"train.{o.stage.rate_setting} ({o.stage.settings.learning_rate:g})" for o in orders
-        )
-        raise UserError(
-            f"{network.start.name} learned nothing: no epoch had a lower validation loss than the "
-            f"untrained network. Change {' or '.join(rates)}, raise train.patience, or check that "
-            "the labels fit the images."
-        )
     return network

@@ -160,7 +160,7 @@ def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(
 
 def test_a_network_that_never_beats_its_start_is_an_error(phantoms, tmp_path):
     settings = tiny_settings(phantoms, train__epochs=0, train__head_learning_rate=0.0)
-    with pytest.raises(UserError, match=r"tiny learned nothing.*train.head_learning_rate \(0\)"):
+    with pytest.raises(UserError, match=r"tiny, wider learned nothing.*train.head_learning_rate \(0\)"):
         run(settings, tmp_path)
 
 

@@ -56,20 +56,24 @@ class SmallCNN(Timm):
         return feature_map.permute(0, 2, 3, 1).numpy(), np.zeros(0)
 
 
-class Transformers(Timm):
-    def __init__(self, name):
-        import transformers
+class Transformers:
+    """The library renames tensors as it loads them, so a checkpoint must go through its loader."""
 
-        repository = BACKBONES[name].weights.repository
-        self.model = transformers.AutoModel.from_pretrained(repository)
-        self.model.pretrained_cfg = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-        published = safetensors.torch.load_file(from_hub(repository, "model.safetensors"))
+    def __init__(self, name):
+        self.repository = BACKBONES[name].weights.repository
+        published = safetensors.torch.load_file(from_hub(self.repository, "model.safetensors"))
         self.manifest = [(key, list(x.shape)) for key, x in published.items()]
 
     @torch.no_grad()
     def run(self, checkpoint, images):
-        tokens = self.model.eval()(self.load(checkpoint, images).float()).last_hidden_state
-        side = images.shape[1] // self.model.config.patch_size
+        import transformers
+
+        config = transformers.AutoConfig.from_pretrained(self.repository)
+        tensors = safetensors.torch.load_file(checkpoint)
+        model = transformers.Dinov2Model.from_pretrained(None, config=config, state_dict=tensors)
+        pixels = (images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+        tokens = model.eval()(torch.tensor(pixels).permute(0, 3, 1, 2).float()).last_hidden_state
+        side = images.shape[1] // config.patch_size
         return tokens[:, 1:].reshape(len(images), side, side, -1).numpy(), np.zeros(0)
 
 

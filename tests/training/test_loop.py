@@ -104,7 +104,7 @@ def test_weight_averaging_and_the_heads_own_rate(decay):
 
 
 def test_the_focal_loss_of_two_classes_is_optaxs_for_a_sigmoid():
-    logits, labels = RNG.normal(size=20) * 4, np.arange(20) % 2
+    logits, labels = RNG.normal(size=20).astype(np.float32) * 4, np.arange(20) % 2
     ours = focal(np.stack([0 * logits, logits], 1), np.eye(2)[labels])
     np.testing.assert_allclose(ours, optax.sigmoid_focal_loss(logits, labels), rtol=1e-4, atol=1e-7)
 
