@@ -1,6 +1,7 @@
 """From a config, by its name or file or as a `ConfigDict`, to checked settings."""
 
 import copy
+import importlib
 import os
 import re
 import sys
@@ -11,11 +12,11 @@ from typing import Any, TypeAlias
 
 from ml_collections import ConfigDict
 
-import bt_jax.configs
 from bt_jax.errors import UserError, suggest
 from bt_jax.settings import Settings, from_dict, leaves, plain
 
 Config: TypeAlias = str | os.PathLike | ConfigDict
+PACKAGED = Path(str(importlib.import_module("bt_jax.configs").__file__)).parent
 TYPES = {name: field.type for name, field, _ in leaves(Settings())}
 
 
@@ -27,7 +28,7 @@ def setting_type(name: str) -> Any:
 
 def import_config(name: str) -> ModuleType:
     """A config file, or a packaged config by its name."""
-    packaged = {f.stem: f for f in Path(bt_jax.configs.__file__).parent.glob("[!_]*.py")}
+    packaged = {f.stem: f for f in PACKAGED.glob("[!_]*.py")}
     path = (
         Path(name) if Path(name).is_file() else packaged.get(re.sub(r"^configs/|\.py$", "", name))
     )

@@ -49,10 +49,10 @@ def best(config: ConfigDict, quick: bool) -> ConfigDict:
     config.pipeline, config.members = "fine_tune", ("dinov2_small",)
     config.data.normalization = "tissue"
     config.head.update(pooling="locate", input_dropout=0.1)
-    config.train.update(head_epochs=0, epochs=3, batch_size=16, frozen_share=2 / 3)
+    config.train.update(head_epochs=0, epochs=4, batch_size=16, frozen_share=0.51)
     config.train.update(learning_rate=1e-4, head_rate_factor=20.0, schedule="one_cycle")
     config.train.update(weight_decay=0.05, label_smoothing=0.1, clip_norm=2.0, mask_weight=8.0)
-    config.augment.update(probability=1.0, rotation=20.0, zoom=0.18, shift=0.06, fold_over=0.5)
+    config.augment.update(probability=1.0, rotation=20.0, zoom=0.18, shift=0.06)
     config.augment.update(horizontal_flip=True, brightness=(0.75, 2.2), bias_field=0.15)
     config.augment.update(gamma=0.5, sharpness=1.0, noise=0.03)
     if not quick:

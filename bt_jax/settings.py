@@ -38,6 +38,11 @@ class DataSettings:
         "weights", "That of the weights; pixels / 255; that less each image's mean; or a log scale "
                    "on which each image's brain is equally bright.",
         "weights", "unit", "centred", "tissue")
+    patient_column: str = setting("", "A table's column of patients, or `none` if it has none.")
+    label_column: str = setting("", "A table's column of labels, if its heading is unusual.")
+    sequence: tuple[str, ...] = setting(
+        (), "Where patients have several sequences, the names of the one to use, or `all`.")
+    subgroups: tuple[str, ...] = setting((), "A table's columns whose values are scored apart.")
     skip_unreadable: bool = setting(False, "Go on without files that cannot be read.")
     link_figshare: bool = setting(True, "Group copies of DS1 slices by their patients.")
     phantom_patients: int = setting(30, "Generated patients in each class.", least=3)
@@ -51,6 +56,9 @@ class SplitSettings:
         0.1, "Share of the other rows for validation.", least=0.01, below=1)
     folds: int = setting(0, "Cross-validate over this many folds of our own.")
     use_fold_column: bool = setting(True, "Cross-validate over the data's folds if it has them.")
+    folds_as_published: bool = setting(
+        False, "Train on relatives of a fold's test rows too, as the literature does. Optimistic.")
+    hold_out: str = setting("", "Cross-validate by holding out each value of this column in turn.")
     test_fold: str = setting("", "Run only this fold.")
     inner_folds: int = setting(
         0, "Fit ensemble weights on out-of-fold predictions, then refit the members.")
@@ -94,9 +102,6 @@ class AugmentSettings:
     gamma: float = setting(0.0, "Largest log of an exponent on the pixels.")
     sharpness: float = setting(0.0, "Largest blur or sharpening; 1 is a full blur.", below=1.001)
     noise: float = setting(0.0, "Largest deviation of noise, as a share of white, on half of them.")
-    fold_over: float = setting(
-        0.0, "Locating head: chance that one side of a slice is mirrored over the other. If that "
-             "hides its tumour, it counts as `head.nothing_found`.", below=1.001)
     fill: str = setting("constant", "Black or the edge's value outside.", "constant", "nearest")
 
 
@@ -128,6 +133,10 @@ class TrainSettings:
     mask_weight: float = setting(
         0.0, "Weight of a loss that draws the features, or the locating head's map, into the "
              "tumour, where a training image has a mask.")
+    bags: str = setting(
+        "auto", "Give one answer for all slices of a volume or a patient. `auto` is `volumes` where "
+                "most slices come from volumes that were labelled as a whole.",
+        "auto", "volumes", "patients", "off")
     refit: bool = setting(False, "Train once more on training and validation rows together.")
     precision: str = setting("auto", "`auto` is bfloat16 on TPUs and recent GPUs, else float32.",
                              "auto", "float32", "bfloat16")
@@ -187,6 +196,11 @@ class Settings:
     mirror_at_test: bool = setting(
         False, "Predict from the mean of each image's features and its mirror image's.")
     coverage: float = setting(0.95, "How often conformal sets should hold the truth.", below=1)
+    positive_class: str = setting(
+        "", "Of two classes, the one that sensitivity is about; by default not the healthy one.")
+    target_sensitivity: float = setting(
+        0.0, "Two classes: fit the threshold that gives this on validation rows.", below=1.001)
+    target_specificity: float = setting(0.0, "The same, for specificity.", below=1.001)
     published_accuracy: float = setting(0.0, "The paper's figure, for comparisons.", below=1.001)
     data: DataSettings = DataSettings()
     split: SplitSettings = SplitSettings()
@@ -203,6 +217,15 @@ class Settings:
     @property
     def split_seed(self) -> int:
         return self.seed if self.split.seed < 0 else self.split.seed
+
+    @property
+    def subgroups(self) -> tuple[str, ...]:
+        """A column that is held out is scored by its values too."""
+        return tuple(dict.fromkeys(filter(None, (*self.data.subgroups, self.split.hold_out))))
+
+    @property
+    def takes_bags(self) -> bool:
+        return self.protocol == "grouped" and self.pipeline not in ("fusion_svm", "cvg_net")
 
     @property
     def is_synthetic(self) -> bool:
@@ -280,6 +303,14 @@ def check(settings: Settings) -> None:
         ),
         "split.develop cannot go with split.validate_on_half_of_test.": (
             split.develop and split.validate_on_half_of_test
+        ),
+        "Give target_sensitivity or target_specificity, not both.": (
+            settings.target_sensitivity and settings.target_specificity
+        ),
+        "split.hold_out makes the folds, so it takes no split.folds.": split.hold_out
+        and split.folds,
+        "train.bags needs the grouped protocol, and no pipeline that fuses features.": (
+            train.bags in ("volumes", "patients") and not settings.takes_bags
         ),
         "head.pooling=locate takes no search, and no pipeline that fuses features.": (
             settings.head.pooling == "locate"

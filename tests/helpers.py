@@ -13,6 +13,7 @@ from bt_jax.config import load_settings
 from bt_jax.data.dataset import build_dataset
 from bt_jax.data.phantoms import patient_slices
 from bt_jax.data.sources import list_source
+from bt_jax.settings import DataSettings
 
 ROOT = Path(__file__).parents[1]
 TINY = str(ROOT / "tests/tiny.py")
@@ -49,7 +50,8 @@ def stored(*kinds):
 
 
 def read(source, **options):
-    return build_dataset(list_source(str(source)), **{"skip_unreadable": False, **options})
+    settings = DataSettings(**options)
+    return build_dataset(list_source(str(source), settings), settings)
 
 
 def head(seed=0, label="glioma"):

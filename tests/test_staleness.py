@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from PIL import Image
 
 import bt_jax
 from bt_jax import cache, extensions, identity, models, pso, store
@@ -193,7 +194,7 @@ def test_a_decoding_failure_is_not_kept(tmp_path, empty_cache):
     assert len(read(tmp_path / "data").rows) == 3
     shutil.rmtree(empty_cache)
     with pytest.MonkeyPatch.context() as patch:  # as if Pillow lacked this decoder
-        patch.setitem(decoding.Image.OPEN, "BMP", (None, lambda _: False))
+        patch.setitem(Image.OPEN, "BMP", (None, lambda _: False))
         assert len(read(tmp_path / "data", skip_unreadable=True).rows) == 2
     assert len(read(tmp_path / "data").rows) == 3
 

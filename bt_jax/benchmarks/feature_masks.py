@@ -1,5 +1,6 @@
 """One generation of the feature search: our SVM, and scikit-learn's libsvm on all cores."""
 
+import dataclasses
 from functools import partial
 from typing import NamedTuple
 
@@ -42,7 +43,8 @@ def synthetic_table(rows: int, columns: int = 3000) -> Table:
 
 def real_table(settings: Settings, rows: int) -> Table:
     """The fused features of a random sample of the settings' data."""
-    dataset = build_dataset(list_source(settings.data.path), True)
+    reading = dataclasses.replace(settings.data, skip_unreadable=True)
+    dataset = build_dataset(list_source(reading.path, reading), reading)
     chosen = np.random.default_rng(0).permutation(len(dataset.rows))[:rows]
     starts, none = require_weights(resolve_members(settings)), chosen[:0]
     job = Job(settings, dataset, starts, Split(chosen, none, none, none))

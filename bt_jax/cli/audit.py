@@ -12,14 +12,19 @@ def main(arguments: list[str]) -> None:
     parser.add_argument("--against", metavar="DATA", help="another set to look for overlap with")
     parser.add_argument("--seed", type=common.natural, default=0, help="for the repaired split")
     parser.add_argument("--no-figshare", action="store_true", help="do not link DS1's patients")
+    common.add_data_flags(parser)
     options = parser.parse_args(arguments)
 
     from bt_jax.data.dataset import Dataset, build_dataset
     from bt_jax.data.sources import list_source
     from bt_jax.reports.audit import write_audit
 
+    settings = common.data_settings(
+        options, skip_unreadable=True, link_figshare=not options.no_figshare
+    )
+
     def read(source: str) -> Dataset:
-        return build_dataset(list_source(source), True, link_figshare=not options.no_figshare)
+        return build_dataset(list_source(source, settings), settings)
 
     folder = common.output_folder(options.out, "audit")
     other = (Path(options.against).name, read(options.against)) if options.against else None

@@ -1,17 +1,20 @@
 """The parser, argument types and flags that several commands share."""
 
 import argparse
+import dataclasses
 import shlex
 import sys
 from pathlib import Path
 from typing import Any
 
 import bt_jax
+from bt_jax.cli.flags import parse_value
 from bt_jax.config import import_config
 from bt_jax.errors import UserError
-from bt_jax.settings import Settings
+from bt_jax.settings import DataSettings, Settings
 
 DATA_HELP = "a folder, a zip archive, a label table or tfds:NAME"
+DATA_FLAGS = "patient_column", "label_column", "sequence", "subgroups"
 
 
 def new_parser(command: str, description: str | None, **options: Any) -> argparse.ArgumentParser:
@@ -74,6 +77,20 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         metavar="CONFIG",
         help="the config file that defines its backbones or its combiner, if they are your own",
     )
+
+
+def add_data_flags(parser: argparse.ArgumentParser) -> None:
+    """What `--config.data.NAME` says to `train`."""
+    meanings = {field.name: field.metadata["meaning"] for field in dataclasses.fields(DataSettings)}
+    for name in DATA_FLAGS:
+        parser.add_argument(
+            f"--{name.replace('_', '-')}", default="", metavar="NAME", help=meanings[name]
+        )
+
+
+def data_settings(options: argparse.Namespace, **more: Any) -> DataSettings:
+    given = {name: parse_value(f"data.{name}", getattr(options, name)) for name in DATA_FLAGS}
+    return DataSettings(**given, **more)
 
 
 def load_predictor(options: argparse.Namespace) -> Any:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 from bt_jax.cli import common
 from bt_jax.errors import UserError
+from bt_jax.settings import DataSettings
 
 
 def main(arguments: list[str]) -> None:
@@ -20,7 +21,7 @@ def main(arguments: list[str]) -> None:
     from bt_jax.data.sources import list_source
 
     listing = list_source(options.data or str(fetch_public("ds1")))
-    dataset = build_dataset(listing, False, link_figshare=False, skip_flag="a table without them")
+    dataset = build_dataset(listing, DataSettings(link_figshare=False), "a table without them")
     rows, frames = dataset.rows, frame_fingerprints(dataset.icons)
     masks = [tumour_masks(dataset, method) for method in ("head", "none")]
     if not all(rows["patient"]) or masks[0] is None or masks[1] is None:

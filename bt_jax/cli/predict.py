@@ -1,4 +1,4 @@
-"""Classify images, folders, DICOM series and NIfTI volumes, and print the answers as CSV.
+"""Classify images, folders, DICOM series, volumes and tables, and print the answers as CSV.
 
 An unreadable file is named on stderr, the others are still classified, and the exit status is 1.
 """
@@ -41,7 +41,8 @@ def map_writer(predictor: Any, folder: Path) -> Callable[[Any, Any, int], None]:
 def main(arguments: list[str]) -> None:
     parser = common.new_parser("predict", __doc__)
     common.add_model_flags(parser)
-    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files and folders")
+    parser.add_argument("inputs", nargs="+", metavar="INPUT", help="files, folders and tables")
+    common.add_data_flags(parser)
     parser.add_argument(
         "--gradcam",
         "--maps",
@@ -51,13 +52,13 @@ def main(arguments: list[str]) -> None:
     )
     options = parser.parse_intermixed_args(arguments)
 
-    from bt_jax.data.tables import write_csv
+    from bt_jax.data.csv_files import write_csv
 
     predictor, errors = common.load_predictor(options), list[UserError]()
     writer = options.gradcam and map_writer(
         predictor, common.output_folder(options.gradcam, "gradcam")
     )
-    table = predictor.predict(options.inputs, errors.append, writer)
+    table = predictor.predict(options.inputs, errors.append, writer, common.data_settings(options))
     if predictor.model.about["synthetic"]:
         print("This model was trained on synthetic phantoms, not on real MRI.", file=sys.stderr)
     write_csv(sys.stdout, table)

@@ -97,7 +97,7 @@ def main(arguments: list[str]) -> None:
     import jax
 
     from bt_jax import cache
-    from bt_jax.data.tables import write_csv
+    from bt_jax.data.csv_files import write_csv
     from bt_jax.host import keep_freed_memory
     from bt_jax.runs import run_folder
     from bt_jax.stages.members import MissingWeights

@@ -13,7 +13,7 @@ from bt_jax.errors import UserError, first_line
 
 def summary(metrics: dict[str, Any], folder: Path) -> str:
     from bt_jax.evaluation.schema import PROTOCOL_LABELS
-    from bt_jax.reports.pages import caveats, shown, subset_lines
+    from bt_jax.reports.pages import caveats, detection_lines, shown, subset_lines
 
     test, width = metrics["test"], max(len(method["name"]) for method in metrics["methods"])
     lines = [
@@ -22,6 +22,7 @@ def summary(metrics: dict[str, Any], folder: Path) -> str:
         f"Test accuracy in % (95% interval), {test['count']:,} images, {test['groups']} groups:",
         *(f"  {m['name']:{width}}  {shown(m, 'accuracy')}" for m in metrics["methods"]),
         *subset_lines(metrics["subsets"]),
+        *detection_lines(test),
         f"\nResults are in {folder}. Open {folder / 'report.html'}",
     ]
     if metrics["synthetic"]:

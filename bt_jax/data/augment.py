@@ -10,8 +10,6 @@ from jax.scipy.ndimage import map_coordinates
 from bt_jax.settings import AugmentSettings
 
 FIELD_KNOTS, BLUR_DEVIATION = 4, 1.2  # along each side; pixels
-# As shares of the width: a fold's farthest from the middle, and its nearest to a tumour it hides.
-FOLD_REACH, FOLD_MARGIN = 0.15, 0.02
 
 
 def blurred(image: jax.Array) -> jax.Array:
@@ -72,43 +70,6 @@ def augment(images: jax.Array, key: jax.Array, settings: AugmentSettings) -> jax
     """(n, h, w) pixels from 0 to 255 → the same as floats, each image changed in its own way."""
     keys = jax.random.split(key, len(images))
     return jax.vmap(augment_one, (0, 0, None))(images.astype(jnp.float32), keys, settings)
-
-
-def folded(image: jax.Array, line: jax.Array, side: jax.Array) -> jax.Array:
-    """One side of an upright line, and its mirror image in place of the other side.
-
-    `line` is a share of the width, and `side` is −1 to keep the left or 1 to keep the right.
-    """
-    width = image.shape[1]
-    places = line + side * jnp.abs((jnp.arange(width) + 0.5) / width - line)
-    is_inside = (places >= 0) & (places < 1)
-    return image[:, jnp.clip(places * width, 0, width - 1).astype(int)] * is_inside
-
-
-def fold_over(
-    images: jax.Array,
-    labels: jax.Array,
-    masks: jax.Array,
-    nothing: int,
-    key: jax.Array,
-    settings: AugmentSettings,
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """Some of the (n, h, w) images `folded`, with their (n,) labels and their masks.
-
-    One that loses its tumour gets the label `nothing`, and so is a tumour-free scan from the very
-    scanner that gave the tumours. Others keep theirs, so that symmetry gives no class away.
-    """
-
-    def fold_one(image: jax.Array, label: jax.Array, mask: jax.Array, draws: jax.Array) -> tuple:
-        line, side = 0.5 + FOLD_REACH * (2 * draws[0] - 1), jnp.where(draws[1] < 0.5, -1, 1)
-        own, area = folded(mask, line, side), mask.sum(dtype=int)
-        is_gone = ~folded(mask, line - side * FOLD_MARGIN, side).any()
-        is_certain = (area > 0) & (is_gone | (own.sum(dtype=int) >= area / 2)) | (label == nothing)
-        changed = folded(image, line, side), jnp.where(is_gone, nothing, label), own
-        is_chosen = is_certain & (draws[2] < settings.fold_over)
-        return jax.tree.map(lambda *x: jnp.where(is_chosen, *x), changed, (image, label, mask))
-
-    return jax.vmap(fold_one)(images, labels, masks, jax.random.uniform(key, (len(images), 3)))
 
 
 def without_lighting(settings: AugmentSettings) -> AugmentSettings:

@@ -7,6 +7,8 @@ import numpy as np
 
 # Heads are found at one size, so that a resized copy gets its original's crop.
 WORKING_SIZE = 256
+DARKEST_PANEL, PANEL_SHARE = 12, 0.1
+BLANK, SCREENSHOT = "blank", "it looks like a screenshot; give the image alone"
 
 
 class Box(NamedTuple):
@@ -97,15 +99,32 @@ def is_blank(image: np.ndarray) -> bool:
     return bool(np.count_nonzero(image != image[0, 0]) < image.size / 200)
 
 
-def flaw(image: np.ndarray, thumbnail: np.ndarray, tumor_mask: np.ndarray | None) -> str:
-    """Why a slice or its crop deserves a look, or ""."""
+def is_screenshot(thumbnail: np.ndarray, head: Box) -> bool:
+    """Whether the crop holds a viewer's panels: wide areas of one grey, which no scan has."""
+    cut = head.cut(thumbnail)[::2, ::2]
+    is_flat = cv2.morphologyEx(cut, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8)) == 0
+    return bool(np.count_nonzero(is_flat & (cut >= DARKEST_PANEL)) > PANEL_SHARE * cut.size)
+
+
+def doubt(image: np.ndarray) -> str:
+    """Why no answer for this slice can be trusted, or ""."""
+    if is_blank(image):
+        return "it is blank"
+    thumbnail = resize(image, WORKING_SIZE)
+    return SCREENSHOT if is_screenshot(thumbnail, locate_head(thumbnail)) else ""
+
+
+def flaw(image: np.ndarray, thumbnail: np.ndarray, head: Box, tumor_mask: np.ndarray | None) -> str:
+    """Why a slice or its crop deserves a look, or "". `head` is its box in the thumbnail."""
     if is_blank(thumbnail):
-        return "blank"
-    head, paper = locate_head(thumbnail), crop_box(image, "paper")
+        return BLANK
+    if is_screenshot(thumbnail, head):
+        return SCREENSHOT
     if tumor_mask is not None and crop_box(image, "head").cut(tumor_mask).sum() < tumor_mask.sum():
         return "the head crop cuts the tumour"
-    tissue = thumbnail > otsu(thumbnail)[0]
-    if head.cut(tissue).sum() < 0.9 * inside_frame(thumbnail).cut(tissue).sum():
+    tissue, paper = thumbnail > otsu(thumbnail)[0], crop_box(image, "paper")
+    in_head, in_frame = (np.count_nonzero(b.cut(tissue)) for b in (head, inside_frame(thumbnail)))
+    if in_head < 0.9 * in_frame:
         return "the head crop drops bright areas"
     if paper.width * paper.height / image.size < 0.6 * head.width * head.height / thumbnail.size:
         return "the paper's crop keeps under 60% of the head"

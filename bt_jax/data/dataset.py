@@ -1,20 +1,27 @@
 """A labelled, grouped data set, and its pixels."""
 
 import dataclasses
+import functools
+import posixpath
+from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bt_jax import store
 from bt_jax.data import crop, decoding, grouping
-from bt_jax.data.arrays import list_arrays
-from bt_jax.data.listing import Entry, Listing
-from bt_jax.data.names import class_names, natural_order, patient_key
+from bt_jax.data.bags import first_given
+from bt_jax.data.formats.scan import Scan
+from bt_jax.data.layouts.arrays import list_arrays
+from bt_jax.data.listing import Listing
+from bt_jax.data.names import NO_VALUE, bare, class_names, folded, natural_order, patient_key
+from bt_jax.data.sequences import choose_sequences
 from bt_jax.data.survey import Survey, read_scan, reading_code, relatives, survey, threaded
-from bt_jax.errors import UserError
+from bt_jax.errors import UserError, suggest
+from bt_jax.settings import DataSettings
 
 Result = TypeVar("Result")
 
@@ -32,6 +39,7 @@ class Dataset:
     icons: np.ndarray  # (rows, 32, 32) pixels
     unreadable: dict[str, str]  # path → cause
     notes: tuple[str, ...]
+    passed_over: dict[str, str] = dataclasses.field(default_factory=dict)  # path → what it is
 
     @staticmethod
     def from_arrays(
@@ -42,9 +50,10 @@ class Dataset:
         `groups` names each image's patient, and `masks` are nonzero on the tumours. The rows keep
         their order, and their paths are their numbers.
         """
-        return build_dataset(list_arrays(images, labels, groups, masks), False, link_figshare)
+        settings = DataSettings(link_figshare=link_figshare)
+        return build_dataset(list_arrays(images, labels, groups, masks), settings)
 
-    @property
+    @functools.cached_property
     def labels(self) -> np.ndarray:
         """(rows,) indices into `classes`, and -1 where a label is withheld."""
         return pd.Index(self.classes).get_indexer(self.rows["label"])
@@ -54,26 +63,67 @@ class Dataset:
         """(rows,) group numbers."""
         return self.rows["group"].to_numpy()
 
+    def column(self, heading: str) -> np.ndarray:
+        """(rows,) cells of one of a table's other columns, each value in one spelling."""
+        cells = [{bare(name): cell for name, cell in row} for row in self.rows["columns"]]
+        if not any(bare(heading) in row for row in cells):
+            known = {name for row in self.rows["columns"] for name, _ in row}
+            offer = suggest(heading, known) if known else "Only a table can give one."
+            raise UserError(f"The data has no other column {heading!r}. {offer}")
+        values = (row.get(bare(heading), "") for row in cells)
+        return np.array(class_names(["" if folded(x) in NO_VALUE else x for x in values]), str)
 
-def readable_rows(entries: list[Entry]) -> tuple[pd.DataFrame, Survey, dict[str, str]]:
-    """A row for each slice that the entries name, and the cause for each entry that gave none."""
-    listed = pd.DataFrame(entries).rename(columns={"frame": "wanted"})
+
+class Reading(NamedTuple):
+    rows: pd.DataFrame  # a row for each slice that is used
+    found: Survey
+    unreadable: dict[str, str]  # path → cause
+    passed_over: dict[str, str]
+
+
+def read_rows(listing: Listing, sequence: tuple[str, ...], every: bool, labelled: bool) -> Reading:
+    listed = pd.DataFrame(listing.entries).rename(columns={"frame": "wanted"})
     listed["source"], files = pd.factorize(listed["file"])
-    found = survey(list(files))
+    found, passed_over = survey(list(files), every), dict(listing.passed_over)
     rows = pd.DataFrame({"path": []})
     if len(found.slices):
         rows = listed.reset_index(names="entry").merge(found.slices.reset_index(names="slice"))
         rows = rows[rows["wanted"].isna() | (rows["wanted"] == rows["frame"])]
         for column in ("label", "patient"):  # a table's word outranks the file's
-            rows[column] = rows[column].where(rows[column] != "", rows[f"own_{column}"])
-        rows = rows[rows["label"] != ""].drop_duplicates("slice").reset_index(drop=True)
-    unreadable = {}
+            rows[column] = first_given(rows[column], rows[f"own_{column}"])
+        rows = rows[(rows["label"] != "") | (not labelled)].drop_duplicates("slice")
+    unreadable: dict[str, str] = {}
     for entry in listed.drop(index=rows.get("entry", [])).itertuples():
-        no_slice = (
-            f"slice {entry.wanted:.0f} is not among those used" if pd.notna(entry.wanted) else ""
+        is_named = pd.notna(entry.wanted)
+        cause = (
+            f"slice {entry.wanted:.0f} is not among those used"
+            if is_named
+            else "in no class folder"
         )
-        unreadable[entry.path] = found.problems.get(entry.source, no_slice or "in no class folder")
-    return rows, found, unreadable
+        cause, is_no_scan = found.problems.get(entry.source, (cause, False))
+        (passed_over if is_no_scan else unreadable)[entry.path] = cause
+    if len(rows):
+        rows["folder"] = rows["path"].map(posixpath.dirname).where(rows["group"] != "", "")
+        is_blank = (rows["flaw"] == crop.BLANK) & (not listing.keeps_blanks)
+        is_other = ~choose_sequences(rows[~is_blank], sequence).reindex(rows.index, fill_value=True)
+        passed_over |= dict.fromkeys(rows["path"][is_other], "of another sequence")
+        passed_over |= dict.fromkeys(rows["path"][is_blank], "blank")
+        rows = rows[~(is_blank | is_other)].reset_index(drop=True)
+    return Reading(rows, found, unreadable, passed_over)
+
+
+def passed_over_note(passed_over: dict[str, str]) -> str:
+    counts = ", ".join(f"{why} ({n:,})" for why, n in Counter(passed_over.values()).most_common())
+    return f"{len(passed_over):,} files were passed over: {counts}."
+
+
+def doubt_notes(rows: pd.DataFrame) -> list[str]:
+    doubts = first_given(rows["warning"], rows["flaw"].where(rows["flaw"] == crop.SCREENSHOT, ""))
+    return [
+        f"Check {len(paths):,} images, such as {paths.iloc[0]}: {doubt}."
+        for doubt, paths in rows["path"].groupby(doubts)
+        if doubt
+    ]
 
 
 def list_problems(unreadable: dict[str, str]) -> str:
@@ -82,14 +132,16 @@ def list_problems(unreadable: dict[str, str]) -> str:
 
 def build_dataset(
     listing: Listing,
-    skip_unreadable: bool,
-    link_figshare: bool = True,
+    settings: DataSettings,
     skip_flag: str = "--config.data.skip_unreadable=True",
+    every: bool = False,
+    labelled: bool = True,
 ) -> Dataset:
-    rows, found, unreadable = readable_rows(listing.entries)
+    """With `every`, volumes give all their slices that show tissue, as prediction needs."""
+    rows, found, unreadable, passed_over = read_rows(listing, settings.sequence, every, labelled)
     if rows.empty:
-        raise UserError(f"None of the files can be used:{list_problems(unreadable)}")
-    if unreadable and not skip_unreadable:
+        raise UserError(f"None of the files can be used:{list_problems(unreadable | passed_over)}")
+    if unreadable and not settings.skip_unreadable:
         raise UserError(
             f"{len(unreadable)} files cannot be used:{list_problems(unreadable)}\n"
             f"Mend or remove them, or pass {skip_flag}."
@@ -100,7 +152,7 @@ def build_dataset(
 
     families, matches = relatives(found, slices)
     table = grouping.load_figshare_table()
-    linked = (matches >= 0) & link_figshare
+    linked = (matches >= 0) & settings.link_figshare
     rows["figshare_row"] = np.where(linked, matches, -1)
     rows["figshare_patient"] = np.where(linked, table.patients[matches], "")
     rows["figshare_fold"] = np.where(linked, table.folds[matches], "")
@@ -122,16 +174,19 @@ def build_dataset(
         notes.append(f"{unknown:,} images have no known patient, and are grouped by copies alone.")
     if unreadable:
         notes.append(f"{len(unreadable):,} unreadable files were skipped.")
+    if passed_over:
+        notes.append(passed_over_note(passed_over))
+    notes += doubt_notes(rows)
     classes, key = (
         tuple(sorted(set(rows["label"]), key=natural_order)),
         store.digest(found.key, slices),
     )
     arrays = found.heads[slices], found.discs[slices], found.icons[slices]
-    return Dataset(rows, classes, key, *arrays, unreadable, tuple(notes))
+    return Dataset(rows, classes, key, *arrays, unreadable, tuple(notes), passed_over)
 
 
 def map_slices(
-    function: Callable[[np.ndarray, decoding.Scan, int], Result], rows: pd.DataFrame, title: str
+    function: Callable[[np.ndarray, Scan, int], Result], rows: pd.DataFrame, title: str
 ) -> Iterator[tuple[int, Result]]:
     """Yields each row's position, and `function(slice, scan, position)`. Opens each file once.
 
@@ -145,8 +200,7 @@ def map_slices(
     def read(file: Path) -> list[tuple[int, Result]]:
         scan = read_scan(file, checksums.get(file))
         return [
-            (at, function(decoding.stretch(scan.frames[frame]), scan, at))
-            for at, frame in wanted[file]
+            (at, function(decoding.picture(scan, frame), scan, at)) for at, frame in wanted[file]
         ]
 
     for results in threaded(read, list(wanted), title):

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.fft
 
-from bt_jax.data.crop import locate_head, resize
+from bt_jax.data.crop import Box, resize
 
 # Between different DS1 patients the highest correlations are 0.964 (head) and 0.80 (disc).
 HEAD_THRESHOLD, DISC_THRESHOLD, FRAME_THRESHOLD = 0.97, 0.85, 0.99
@@ -39,8 +39,8 @@ def low_frequencies(image: np.ndarray, count: int) -> np.ndarray:
     return quantize(spectrum)
 
 
-def head_fingerprint(thumbnail: np.ndarray) -> np.ndarray:
-    return low_frequencies(resize(locate_head(thumbnail).cut(thumbnail), 48), FREQUENCIES)
+def head_fingerprint(thumbnail: np.ndarray, head: Box) -> np.ndarray:
+    return low_frequencies(resize(head.cut(thumbnail), 48), FREQUENCIES)
 
 
 def frame_fingerprints(icons: np.ndarray) -> np.ndarray:

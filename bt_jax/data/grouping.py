@@ -67,6 +67,16 @@ def copy_families(heads: np.ndarray, discs: np.ndarray) -> np.ndarray:
     return merge(families, disc_matches(discs[distinct]))[distinct_of_row]
 
 
+def copies_among(
+    heads: np.ndarray, discs: np.ndarray, other_heads: np.ndarray, other_discs: np.ndarray
+) -> np.ndarray:
+    """For each image, the number of one of the others that it copies, or -1."""
+    families = copy_families(np.vstack([heads, other_heads]), np.vstack([discs, other_discs]))
+    other_of_family = np.full(len(families), -1)
+    other_of_family[families[len(heads) :]] = np.arange(len(other_heads))
+    return other_of_family[families[: len(heads)]]
+
+
 def figshare_matches(heads: np.ndarray, icons: np.ndarray) -> np.ndarray:
     """For each image the row of the Figshare table that it copies, or -1."""
     table, frames = load_figshare_table(), fingerprints.frame_fingerprints(icons)

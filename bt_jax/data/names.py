@@ -5,24 +5,19 @@ import unicodedata
 from collections import Counter
 from collections.abc import Sequence
 
+from bt_jax.errors import UserError, suggest
+
+HEALTHY = re.compile(
+    r"no(tumou?r|ne|rmal|n.+)?|healthy|benign|neg(ative)?|controls?|absent|false|0"
+)
+NO_VALUE = {"n/a", "#n/a", "na", "nan", "null", "-", "?"}
 KNOWN_CLASSES = ("glioma", "meningioma", "notumor", "pituitary")
 PARTS = {
     **dict.fromkeys(("train", "training", "trainset", "trainingset"), "train"),
     **dict.fromkeys(("val", "valid", "validation", "validationset", "dev"), "validation"),
     **dict.fromkeys(("test", "testing", "testset", "testingset"), "test"),
 }
-NO_PATIENT = {
-    "n/a",
-    "#n/a",
-    "nan",
-    "null",
-    "none",
-    "unknown",
-    "anonymous",
-    "anonymized",
-    "anon",
-    "-",
-}
+NO_PATIENT = NO_VALUE | {"none", "unknown", "anonymous", "anonymized", "anonymised", "anon"}
 
 
 def folded(text: str) -> str:
@@ -49,6 +44,22 @@ def class_names(labels: Sequence[str]) -> list[str]:
         spellings["normal"] = "notumor"  # Crystal Clean's word for it
     final = {label: spellings[folded(label)] for label in counts}
     return [final[label] for label in labels]
+
+
+def plain_number(text: str) -> str:
+    """17 for 17.0 or 17,0, as a spreadsheet writes it once its column has a gap."""
+    return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", text)
+
+
+def positive_class(classes: Sequence[str], wanted: str) -> int | None:
+    """Of two classes, the number of the `wanted` one, or else of the one that is not healthy."""
+    if len(classes) != 2:
+        return None
+    *spelt, name = class_names([*classes, wanted])
+    if wanted and name not in spelt:
+        raise UserError(f"positive_class cannot be {wanted!r}. {suggest(wanted, classes)}")
+    is_healthy = [bool(HEALTHY.fullmatch(bare(name))) for name in classes]
+    return spelt.index(name) if wanted else int(is_healthy != [False, True])
 
 
 def patient_key(patient: str) -> str:

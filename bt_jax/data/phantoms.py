@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from bt_jax import identity, store
+from bt_jax.data.csv_files import write_csv
 from bt_jax.data.names import KNOWN_CLASSES
-from bt_jax.data.tables import write_csv
 
 SIZE = 160
 ROWS, COLUMNS = np.mgrid[-1 : 1 : SIZE * 1j, -1 : 1 : SIZE * 1j]

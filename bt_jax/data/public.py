@@ -3,8 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from bt_jax.data.archives import unpack
-from bt_jax.downloads import download, from_kaggle
+from bt_jax.data.layouts.archives import unpack
 from bt_jax.errors import UserError, first_line
 
 
@@ -36,6 +35,8 @@ FIGSHARE_FILES = {
 
 
 def from_figshare() -> Path:
+    from bt_jax.downloads import download  # slow to import
+
     *archives, folds = (
         download(f"{FIGSHARE}/{number}", f"md5:{checksum}", name)
         for name, (number, checksum) in FIGSHARE_FILES.items()
@@ -44,6 +45,8 @@ def from_figshare() -> Path:
 
 
 def fetch_public(name: str) -> Path:
+    from bt_jax.downloads import from_kaggle
+
     handle = PUBLIC_SETS[name].kaggle_handle
     try:
         return from_kaggle(handle) if handle else from_figshare()

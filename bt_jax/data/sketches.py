@@ -1,4 +1,4 @@
-"""Sign hashes of head fingerprints (Charikar, 2002), so that a model need not carry pictures."""
+"""Sign hashes of head fingerprints (Charikar, 2002), which model formats 1 and 2 hold."""
 
 import hashlib
 import math

@@ -42,16 +42,15 @@ def indivisible(dataset: Dataset, grouped: bool) -> np.ndarray:
     return dataset.groups if grouped else np.arange(len(dataset.rows))
 
 
-def is_figshare_partition(dataset: Dataset) -> bool:
-    """Whether every row is a DS1 slice in its publisher's fold."""
-    rows = dataset.rows
-    return bool(((rows["fold"] == rows["figshare_fold"]) & (rows["fold"] != "")).all())
-
-
 def given_parts(dataset: Dataset, settings: SplitSettings) -> np.ndarray:
     """The part that the data itself names for each row, where that is to be kept, or ""."""
     rows = dataset.rows
     use_folders = settings.keep_test_folder and not any(rows["split"])
+    if use_folders and not any(rows["published"] == "test"):
+        raise UserError(
+            "split.keep_test_folder is set, but the data has no folder named Testing or test. Add "
+            "one, or give --config.split.keep_test_folder=False for a split of our own."
+        )
     return rows["published" if use_folders else "split"].to_numpy(str)
 
 
@@ -60,16 +59,24 @@ def held_out_masks(
 ) -> dict[str, np.ndarray]:
     """Each test set, by the name of its fold."""
     given, folds = given_parts(dataset, settings), dataset.rows["fold"].to_numpy(str)
-    if (given == "test").any():
+    if settings.hold_out:
+        folds = dataset.column(settings.hold_out)
+        if not all(folds) or len(set(folds)) < 2:
+            raise UserError(
+                f"split.hold_out needs a {settings.hold_out} in every row, and two in all."
+            )
+    elif (given == "test").any():
         if settings.folds or settings.test_fold:
             raise UserError("The data names its own test rows, so it cannot be cut into folds.")
         return {"": given == "test"}
-    if not (settings.use_fold_column and all(folds)):
+    elif not (settings.use_fold_column and all(folds)):
         if not settings.folds:
             if settings.test_fold:
                 raise UserError("split.test_fold needs a `fold` column, or split.folds.")
             shares = [settings.test_fraction, 1 - settings.test_fraction]
             return {"": assign_groups(dataset.labels, units, shares, seed) == 0}
+        if len(set(units)) < settings.folds:
+            raise UserError(f"{len(set(units))} groups cannot be cut into {settings.folds} folds.")
         numbers = assign_groups(dataset.labels, units, [1 / settings.folds] * settings.folds, seed)
         folds = (numbers + 1).astype(str)
     names = sorted(map(str, set(folds)), key=natural_order)
@@ -97,7 +104,7 @@ def make_splits(dataset: Dataset, settings: SplitSettings, grouped: bool, seed: 
 
     for fold, is_test in held_out_masks(dataset, settings, units, seed).items():
         test, rest = np.flatnonzero(is_test), np.flatnonzero(~is_test)
-        usable = rest if fold and is_figshare_partition(dataset) else unrelated(rest, test)
+        usable = rest if fold and settings.folds_as_published else unrelated(rest, test)
         if settings.develop:
             test, usable = divide(usable, [settings.test_fraction, 1 - settings.test_fraction])
             rest = np.setdiff1d(np.arange(len(labels)), test)
@@ -152,11 +159,10 @@ def describe_splits(
             "The test folder is not used as the test set; the split is our own "
             "(split.keep_test_folder=True keeps it)."
         )
-    if splits[0].fold and settings.use_fold_column and is_figshare_partition(dataset):
+    if splits[0].fold and settings.folds_as_published:
         notes.append(
-            "DS1's publisher's folds are used as they are. They separate patient IDs that differ "
-            "only in a last letter, which our groups join. So the slices without such a "
-            "relative in training are also scored apart."
+            "The folds are used as published, though they may separate our groups. So the slices "
+            "without a relative in training are also scored apart."
         )
     for split in splits:
         if len(split.left_out):

@@ -26,6 +26,10 @@ def assign_groups(
         sizes = counts[members].sum(1)
         middles = ((sizes.cumsum() - sizes / 2) / max(sizes.sum(), 1) + rng.random()) % 1
         part_of_group[members] = fill_gaps(np.searchsorted(cuts, middles), np.array(shares), rng)
+    for part in range(len(shares)):  # each class may have had too few groups to reach this one
+        held = np.bincount(part_of_group, minlength=len(shares))
+        if not held[part] and held.max() > 1:
+            part_of_group[rng.choice(np.flatnonzero(part_of_group == held.argmax()))] = part
     return part_of_group[group_of_row]
 
 

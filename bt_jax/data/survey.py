@@ -11,6 +11,7 @@ import pandas as pd
 
 from bt_jax import identity, progress, store
 from bt_jax.data import crop, decoding, fingerprints, grouping
+from bt_jax.data.formats.scan import NotAScan, Scan
 from bt_jax.errors import UserError
 from bt_jax.host import usable_cores
 
@@ -28,10 +29,15 @@ class FileChanged(UserError):
     """What was computed from the file would be stored under the hash of its old contents."""
 
 
+class Problem(NamedTuple):
+    cause: str
+    is_no_scan: bool  # the file is sound, and is passed over
+
+
 class Survey(NamedTuple):
     key: str  # a hash of the files' contents, in order
     slices: pd.DataFrame  # a row for each slice; `source` is the index of its file
-    problems: dict[int, str]  # the index of each unreadable file, and the cause
+    problems: dict[int, Problem]  # by the index of each file that gave no slice
     heads: np.ndarray
     discs: np.ndarray
     icons: np.ndarray  # the raw pixels at 32×32
@@ -59,7 +65,7 @@ def content_hash(file: Path) -> str:
         return str(error)
 
 
-def read_scan(file: Path, checksum: str | None) -> decoding.Scan:
+def read_scan(file: Path, checksum: str | None) -> Scan:
     """The file's scan. With a `content_hash`, it must still have that one."""
     try:
         content = decoding.read_bytes(file)
@@ -74,8 +80,8 @@ def require_unchanged(file: Path, content: bytes, checksum: str | None) -> None:
         raise FileChanged(f"{file} changed while the data set was in use. Start again.")
 
 
-def describe(file: Path, checksum: str) -> list[dict[str, Any]] | str:
-    """Facts about each slice of a file, or the reason why it cannot be read."""
+def describe(file: Path, checksum: str, every: bool) -> list[dict[str, Any]] | Problem:
+    """Facts about each slice of a file, or the reason why it gives none."""
     try:
         content = decoding.read_bytes(file)
         require_unchanged(file, content, checksum)
@@ -83,10 +89,11 @@ def describe(file: Path, checksum: str) -> list[dict[str, Any]] | str:
     except FileChanged:
         raise
     except UserError as error:
-        return str(error)
+        return Problem(str(error), isinstance(error, NotAScan))
     described = []
-    for frame, image in decoding.slices(scan).items():
+    for frame, image in decoding.slices(scan, every).items():
         thumbnail = crop.resize(image, crop.WORKING_SIZE)
+        head = crop.locate_head(thumbnail)
         described.append(
             {
                 "frame": frame,
@@ -94,13 +101,16 @@ def describe(file: Path, checksum: str) -> list[dict[str, Any]] | str:
                 "own_label": scan.label,
                 "own_patient": scan.patient,
                 "study": scan.study or scan.series,
+                "series": scan.series,
+                "own_sequence": scan.sequence,
+                "warning": scan.warning,
                 "kind": scan.kind,
                 "height": image.shape[0],
                 "width": image.shape[1],
                 "bytes": len(content),
-                "flaw": crop.flaw(image, thumbnail, scan.tumor_mask),
+                "flaw": crop.flaw(image, thumbnail, head, scan.tumor_mask),
                 "icon": crop.resize(thumbnail, 32),
-                "head": fingerprints.head_fingerprint(thumbnail),
+                "head": fingerprints.head_fingerprint(thumbnail, head),
                 "disc": fingerprints.disc_fingerprint(thumbnail),
             }
         )
@@ -112,14 +122,18 @@ def reading_code(*functions: Any) -> Any:
     return identity.of_code(*functions).digest, identity.versions(DECODERS)
 
 
-def survey(files: Sequence[Path]) -> Survey:
+def survey(files: Sequence[Path], every: bool = False) -> Survey:
+    """With `every`, volumes give all their slices that show tissue."""
     checksums = list(threaded(content_hash, files, "Checking files"))
-    key, pairs = store.digest(checksums), list(zip(files, checksums, strict=True))
+    key, pairs = (
+        store.digest(checksums),
+        [(*pair, every) for pair in zip(files, checksums, strict=True)],
+    )
 
     def fill(folder: Path) -> None:
         rows, problems = [], []
         for source, found in enumerate(threaded(lambda p: describe(*p), pairs, "Reading images")):
-            if isinstance(found, str):
+            if isinstance(found, Problem):
                 problems.append((source, found))
             else:
                 rows += [row | {"source": source, "checksum": checksums[source]} for row in found]
@@ -127,17 +141,17 @@ def survey(files: Sequence[Path]) -> Survey:
             np.save(folder / f"{name}s.npy", np.array([row.pop(name) for row in rows]))
         store.write_json(folder / "survey.json", [pd.DataFrame(rows).to_dict("list"), problems])
 
-    inputs = key, reading_code(survey)
+    inputs = key, every, reading_code(survey)
     was_stored = store.location("surveys", inputs).exists()
     folder = store.stored("surveys", inputs, fill)
     # A failure may have been the machine's, such as a missing decoder, so each is tried again.
     failed = dict(store.read_json(folder / "survey.json")[1]) if was_stored else {}
-    if any(not isinstance(describe(*pairs[source]), str) for source in failed):
+    if any(not isinstance(describe(*pairs[n]), Problem) for n, x in failed.items() if not x[1]):
         store.discard(folder)
         store.stored("surveys", inputs, fill)
     slices, problems = store.read_json(folder / "survey.json")
     arrays = (np.load(folder / f"{name}s.npy", mmap_mode="r") for name in ARRAYS)
-    return Survey(key, pd.DataFrame(slices), dict(problems), *arrays)
+    return Survey(key, pd.DataFrame(slices), {n: Problem(*x) for n, x in problems}, *arrays)
 
 
 def relatives(found: Survey, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

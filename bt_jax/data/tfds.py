@@ -12,11 +12,12 @@ from PIL import Image
 
 from bt_jax import identity, store
 from bt_jax.data.dataset import Dataset, build_dataset, map_images
+from bt_jax.data.layouts.local import list_path
 from bt_jax.data.listing import Entry, Listing
-from bt_jax.data.local import list_path
 from bt_jax.data.names import KNOWN_CLASSES, PARTS, bare, natural_order
 from bt_jax.data.public import PUBLIC_SETS, fetch_public
 from bt_jax.errors import UserError, first_line
+from bt_jax.settings import DataSettings
 
 FORMAT = "array_record"  # the one that can be read without TensorFlow
 TEXT_FIELDS = ("path", "patient", "fold")
@@ -48,8 +49,8 @@ class PublicBuilder(tfds.core.GeneratorBasedBuilder, skip_registration=True):  #
         )
 
     def _split_generators(self, dl_manager: Any) -> dict[str, Iterator]:
-        listing = list_path(self.source or str(fetch_public(self.public_name)))
-        dataset = build_dataset(listing, skip_unreadable=False)
+        listing = list_path(self.source or str(fetch_public(self.public_name)), DataSettings())
+        dataset = build_dataset(listing, DataSettings())
         parts = dataset.rows["published"].replace("", "train").to_numpy()
         return {
             part: self._generate_examples(dataset, parts == part) for part in sorted(set(parts))

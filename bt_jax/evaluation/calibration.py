@@ -11,17 +11,33 @@ class Calibration(NamedTuple):
     temperature: float
     threshold: float  # a class is in the prediction set from this probability up
     coverage: float  # the aim for how often that set holds the true class
+    positive: int | None = None  # of two classes, the one that sensitivity is about
+    cutoff: float = 0.5  # its probability above which it is the answer
 
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
         return np.exp(tempered_logs(probabilities, self.temperature))
 
+    def margins(self, calibrated: np.ndarray) -> np.ndarray:
+        """(rows, classes), whose largest is the answer. Like probabilities, they average."""
+        if self.positive is None:
+            return calibrated
+        return calibrated - np.where(np.arange(2) == self.positive, self.cutoff, 1 - self.cutoff)
+
     def sets(self, calibrated: np.ndarray) -> np.ndarray:
         """(rows, classes) booleans. The predicted class is always in."""
-        return calibrated >= np.minimum(self.threshold, calibrated.max(1, keepdims=True))
+        is_answer = np.arange(calibrated.shape[1]) == self.margins(calibrated).argmax(1)[:, None]
+        return (calibrated >= self.threshold) | is_answer
 
 
 def tempered_logs(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     return log_softmax(np.log(np.maximum(probabilities.astype(float), 1e-30)) / temperature, -1)
+
+
+def cutoff_for(scores: np.ndarray, share: float) -> float:
+    """The highest probability that this share of one class's `scores` lie above."""
+    ordered = np.sort(scores)[::-1]
+    last = ordered[math.ceil(round(share * len(scores), 9)) - 1]
+    return float(last * (1 - 1e-4))  # room for rounding between platforms
 
 
 def calibrate(

@@ -35,6 +35,13 @@ def area_under_roc(scores: np.ndarray, positive: np.ndarray, weights: np.ndarray
     return ratio(wins, positives.sum(1) * negatives.sum(1))
 
 
+def roc_points(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """(2, thresholds) false and true positive rates. Importing scikit-learn's takes a second."""
+    ranks = np.unique(-scores, return_inverse=True)[1]
+    counts = np.array([np.bincount(ranks, side) for side in (~positive, positive)]).cumsum(1)
+    return np.pad(counts / counts[:, -1:], ((0, 0), (1, 0)))
+
+
 def confidence_bins(probabilities: np.ndarray) -> np.ndarray:
     """(rows, bins), one-hot by the top probability."""
     bins = np.minimum((probabilities.max(1) * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
@@ -46,16 +53,19 @@ def row_log_losses(probabilities: np.ndarray, labels: np.ndarray) -> np.ndarray:
 
 
 def weighted_metrics(
-    probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray
+    probabilities: np.ndarray, labels: np.ndarray, weights: np.ndarray, answers: np.ndarray
 ) -> dict[str, np.ndarray]:
     """Every metric for each row of (samples, rows) weights: (samples,) or (samples, classes)."""
     classes = np.eye(probabilities.shape[1])
-    truth, predicted = classes[labels], classes[probabilities.argmax(1)]
+    truth, predicted = classes[labels], classes[answers]
     correct, total = (truth * predicted).sum(1), weights.sum(1)
     hits, actual, called = weights @ (truth * predicted), weights @ truth, weights @ predicted
     others = total[:, None] - actual
     rejected = others - (called - hits)
-    overconfidence = confidence_bins(probabilities) * (probabilities.max(1) - correct)[:, None]
+    overconfidence = (
+        confidence_bins(probabilities)
+        * (probabilities.max(1) - (probabilities.argmax(1) == labels))[:, None]
+    )
     areas = [area_under_roc(*pair, weights) for pair in zip(probabilities.T, truth.T, strict=True)]
     return {
         "accuracy": weights @ correct / total,
@@ -104,11 +114,21 @@ def rate_interval(samples: np.ndarray, groups: np.ndarray) -> list[float] | None
 
 
 def summarize(
-    probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray, classes: tuple[str, ...]
+    probabilities: np.ndarray,
+    labels: np.ndarray,
+    groups: np.ndarray,
+    classes: tuple[str, ...],
+    answers: np.ndarray | None = None,
+    positive: int | None = None,
 ) -> dict[str, Any]:
-    """Every metric, each with a 95% interval under `NAME_interval`."""
+    """Every metric, each with a 95% interval under `NAME_interval`.
+
+    `answers` are the (rows,) classes called, by default the likeliest. With the `positive` one of
+    two classes, sensitivity and specificity are its own, and not means.
+    """
+    called = probabilities.argmax(1) if answers is None else answers
     samples = [np.ones((1, len(labels))), *resample_groups(groups)]
-    chunks = [weighted_metrics(probabilities, labels, weights.astype(float)) for weights in samples]
+    chunks = [weighted_metrics(probabilities, labels, w.astype(float), called) for w in samples]
     metrics = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
     def report(values: dict[str, np.ndarray], basis: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -123,15 +143,23 @@ def summarize(
 
     def class_report(index: int) -> dict[str, Any]:
         basis = dict.fromkeys(("sensitivity", "f1", "auc"), groups[labels == index]) | {
-            "precision": groups[probabilities.argmax(1) == index],
+            "precision": groups[called == index],
             "specificity": groups[labels != index],
         }
         return report({metric: metrics[metric][:, index] for metric in PER_CLASS}, basis)
 
     confusion = np.zeros((len(classes),) * 2, int)
-    np.add.at(confusion, (labels, probabilities.argmax(1)), 1)
+    np.add.at(confusion, (labels, called), 1)
     averages = {name: defined_mean(metrics[name]) for name in PER_CLASS}
-    return report(metrics | averages, {}) | {
+    scores = report(metrics | averages, {})
+    if positive is not None:
+        own, other = class_report(positive), class_report(1 - positive)
+        scores["positive_class"] = classes[positive]
+        for end in ("", "_interval"):
+            scores |= {name + end: own[name + end] for name in ("sensitivity", "specificity")}
+            scores["positive_predictive_value" + end] = own["precision" + end]
+            scores["negative_predictive_value" + end] = other["precision" + end]
+    return scores | {
         "count": len(labels),
         "groups": len(set(groups)),
         "confusion": confusion.tolist(),
@@ -173,13 +201,13 @@ def accuracy_without_doubtful(probabilities: np.ndarray, labels: np.ndarray) -> 
 
 
 def detection(
-    probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray, nothing: int
+    answers: np.ndarray, labels: np.ndarray, groups: np.ndarray, nothing: int
 ) -> dict[str, Any]:
     """Sensitivity and specificity for any tumour, against the class number `nothing`."""
-    called = np.eye(2)[(probabilities.argmax(1) != nothing).astype(int)]
-    scores = summarize(called, (labels != nothing).astype(int), groups, ("none", "tumour"))
-    wanted = "sensitivity", "specificity"
-    return {k: x for k, x in scores["per_class"]["tumour"].items() if k.startswith(wanted)}
+    called = np.eye(2)[(answers != nothing).astype(int)]
+    truth = (labels != nothing).astype(int)
+    scores = summarize(called, truth, groups, ("none", "tumour"), positive=1)
+    return {k: x for k, x in scores.items() if k.startswith(("sensitivity", "specificity"))}
 
 
 def compare(

@@ -26,13 +26,15 @@ class Metrics:
     development: bool = False
     method: str  # the name of what `test` scores
     classes: list[str]
-    test: dict[str, Any]  # from `metrics.score`
+    test: dict[str, Any]  # from `answers.score`
     subsets: dict[str, dict[str, Any]] = field(default_factory=dict)  # likewise, for some rows
+    subgroups: dict[str, dict[str, Any]] = field(default_factory=dict)  # by column, then value
     validation: dict[str, float] = field(default_factory=dict)  # the folds' mean, of `brief`
     overlap: dict[str, int]  # `test_images`, and those `with_copy` and `with_relative` in training
     methods: list[dict[str, Any]] = field(default_factory=list)  # from `metrics.compare`
     notes: list[str]
     skipped: dict[str, str]  # the cause for each file that could not be read
+    passed_over: dict[str, str] = field(default_factory=dict)  # what each file is that is no scan
     folds: list[dict[str, Any]] = field(default_factory=list)  # each split's members and counts
 
     def save(self, folder: Path) -> None:

@@ -61,7 +61,7 @@ It is for research, not for diagnosis.
 Other scanners, sequences and hospitals can lower the accuracy a great deal. The model names one of
 its classes for any input; the `unfamiliar` flag catches only input far from the training set.
 
-The folder holds no images, file names or patient IDs. It holds a 1,024-bit hash of each training
-image, from which someone who has an image can tell that it was used, and a KNN holds its training
-rows' features.
+The folder holds no image files, file names or patient IDs. To recognise copies of its training
+images, `seen.safetensors` holds a fingerprint of each, with about the detail of a 24-pixel
+thumbnail. A KNN also holds its training rows' features.
 """

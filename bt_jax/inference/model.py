@@ -36,9 +36,13 @@ class Model(NamedTuple):
     combiner: Combiner
     calibration: Calibration
     familiar: Familiar
-    sketches: np.ndarray  # of the training images, to tell which outside images are not new
+    seen: dict[
+        str, np.ndarray
+    ]  # the training images' fingerprints, to tell which others are not new
     about: dict[str, Any]  # how it was made and how it scored
     probe: dict[str, np.ndarray] | None = None  # with a user's code, its answers to `probe_images`
+    bags: str = ""  # "volumes" or "patients", if it gives one answer for a bag of slices
+    sequence: tuple[str, ...] = ()  # the names of the one that was chosen for training
 
 
 def save_model(folder: Path, model: Model) -> None:
@@ -48,7 +52,7 @@ def save_model(folder: Path, model: Model) -> None:
     arrays = {f"network-{number}": member.variables for number, member in enumerate(model.members)}
     combiner, arrays["combiner"] = pack(model.combiner)
     arrays["familiar"] = model.familiar._asdict()
-    arrays["seen"] = {"sketches": model.sketches}
+    arrays["seen"] = model.seen
     if model.probe:
         arrays["probe"] = model.probe
     for name, variables in arrays.items():
@@ -61,6 +65,8 @@ def save_model(folder: Path, model: Model) -> None:
         "combiner": combiner,
         "calibration": model.calibration._asdict(),
         "about": model.about,
+        "bags": model.bags,
+        "sequence": model.sequence,
         "sha256": {name: store.file_digest(scratch / f"{name}.safetensors") for name in arrays},
     }
     store.write_json(scratch / "model.json", description | {"digest": store.digest(description)})
@@ -108,7 +114,9 @@ def read_model(folder: Path) -> Model:
         combiner=combiner,
         calibration=Calibration(**description["calibration"]),
         familiar=Familiar(**arrays("familiar")),
-        sketches=arrays("seen")["sketches"],
+        seen=arrays("seen"),
+        bags=description.get("bags", ""),
+        sequence=tuple(description.get("sequence", ())),
         about=description["about"],
         probe=arrays("probe") if "probe" in description["sha256"] else None,
     )

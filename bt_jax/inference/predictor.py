@@ -1,57 +1,65 @@
-"""Predictions from a model folder."""
+"""A model's table of answers for files, folders, label tables and arrays."""
 
+import dataclasses
+import itertools
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple, Self
 
-import jax
 import numpy as np
 import pandas as pd
 
 from bt_jax import progress
-from bt_jax.data import crop
-from bt_jax.errors import UserError, first_line
-from bt_jax.inference import maps
-from bt_jax.inference.combiners import FoldMean, member_probabilities, network_weights
-from bt_jax.inference.inputs import Inputs, Slice, expand, read_slices
-from bt_jax.inference.model import OWN_CODE, Model, load_model
-from bt_jax.training import devices, forward
+from bt_jax.data import bags
+from bt_jax.data.dataset import Dataset, build_dataset, list_problems, map_images
+from bt_jax.data.formats.scan import NotAScan
+from bt_jax.data.layouts.companions import with_masks
+from bt_jax.data.layouts.tables import SUFFIXES, list_table
+from bt_jax.data.names import folded
+from bt_jax.errors import UserError
+from bt_jax.inference.assessor import Assessment, Assessor
+from bt_jax.inference.inputs import Inputs, Slice, expand, in_series_order, read_slices
+from bt_jax.inference.model import OWN_CODE, load_model
+from bt_jax.settings import DataSettings
+from bt_jax.training import devices
 
 SLICES_AT_ONCE = 64
-PROBE_TOLERANCE = 1e-3  # of the largest value; platforms differ by far less
+
+OnError = Callable[[UserError], object]
+OnSlice = Callable[[Slice, Assessment, int], object]
 
 
-class Assessment(NamedTuple):
-    probabilities: np.ndarray  # (images, classes), calibrated
-    unfamiliar: np.ndarray  # (images,) booleans
-    outputs: list[forward.Prediction]  # of each network
+class Findings(NamedTuple):
+    """Arrays with a row for each slice."""
+
+    paths: np.ndarray
+    volumes: np.ndarray
+    patients: np.ndarray
+    warnings: np.ndarray
+    probabilities: np.ndarray  # (slices, classes)
+    logits: np.ndarray  # (slices, networks, classes), if the model pools bags
 
 
 def raise_error(error: UserError) -> None:
     raise error
 
 
-def probe_images() -> list[np.ndarray]:
-    """Patterns that every model with a probe depends on, so they must never change."""
-    rows, columns = np.indices((128, 128))
-    return [(x % 256).astype(np.uint8) for x in (rows * columns // 9, rows**2 // 5 + 3 * columns)]
+def dataset_slices(dataset: Dataset) -> Iterator[Slice]:
+    """Row for row. A few are in memory at a time."""
+    rows = dataset.rows
+    volumes = bags.volumes(rows).where(rows["is_volume"] | (rows["series"] != ""), "")
+    owners = bags.owners(rows)
+    patients = owners.groupby(owners.map(folded)).transform("first")
+    for start in progress.bar("Predicting", range(0, len(rows), 256), unit_scale=256, leave=False):
+        images = dict(map_images(np.asarray, rows[start : start + 256], "Reading"))
+        for at in range(start, start + len(images)):
+            path, image = rows["path"][at], images[at - start]
+            yield Slice(path, volumes[at], at, image, rows["warning"][at], patients[at])
 
 
-class Predictor:
-    """A model's answers. It keeps no state between calls, so threads can share it."""
-
-    def __init__(self, model: Model) -> None:
-        self.model, self.classes = model, model.classes
-        self.locates = all(member.classifier.pooling == "locate" for member in model.members)
-
-    @property
-    def nothing_found(self) -> int | None:
-        """The number of the class that means "no tumour", if there is one."""
-        if self.locates:
-            background = self.model.members[0].classifier.background
-            return background if background < len(self.classes) else None
-        return self.classes.index("notumor") if "notumor" in self.classes else None
+class Predictor(Assessor):
+    """A trained model. It keeps no state between calls, so threads can share it."""
 
     @classmethod
     def load(cls, folder: str | os.PathLike) -> Self:
@@ -66,154 +74,109 @@ class Predictor:
             )
         return predictor
 
-    def of_fold(self, number: int) -> "Predictor":
-        """One fold's part of a cross-validated model, from 0. Any other model is its only fold."""
-        model = self.model
-        if not isinstance(model.combiner, FoldMean):
-            return self
-        fold, members = list(model.combiner.shares(model.members))[number]
-        own = {"members": members, "combiner": fold.combiner, "calibration": fold.calibration}
-        return Predictor(model._replace(**own))
+    def reading(self, given: DataSettings) -> DataSettings:
+        """Unless another sequence is chosen, data is read with the one that training had."""
+        return dataclasses.replace(given, sequence=given.sequence or self.model.sequence)
 
-    def probe(self) -> dict[str, np.ndarray]:
-        """Answers that show, on any platform, whether the code still computes the same."""
-        assessment = self.assess(probe_images())
-        features = {f"network {n}": x.features for n, x in enumerate(assessment.outputs)}
-        return features | {"the model": assessment.probabilities}
+    def findings(self, slices: Sequence[Slice], assessment: Assessment) -> Findings:
+        texts = ([getattr(s, name) for s in slices] for name in ("path", "volume", "patient"))
+        paths, volumes, patients = (np.array(column, object) for column in texts)
+        logits = np.zeros((len(slices), 0, 0))
+        if self.model.bags and slices:
+            logits = np.stack([output.logits for output in assessment.outputs], 1)
+        warnings = np.array(assessment.warnings, object)
+        return Findings(paths, volumes, patients, warnings, assessment.probabilities, logits)
 
-    def departure_from_probe(self) -> str:
-        if self.model.probe is None:
-            return ""
-        try:
-            found = self.probe()
-        except Exception as error:  # the user's code can fail in any way on these weights
-            return first_line(error)
-        for name, values in found.items():
-            expected = self.model.probe[name]
-            if not np.abs(values - expected).max() <= PROBE_TOLERANCE * np.abs(expected).max():
-                return f"{name} gives other answers"
-        return ""
+    def examine(self, slices: Iterable[Slice], on_slice: OnSlice | None = None) -> Findings:
+        """For any number of slices, of which it holds only a few at a time."""
+        parts, remaining = [], iter(slices)
+        while chunk := list(itertools.islice(remaining, SLICES_AT_ONCE)):
+            assessment = self.assess([s.image for s in chunk], [s.warning for s in chunk])
+            parts.append(self.findings(chunk, assessment))
+            for index, piece in enumerate(chunk if on_slice else ()):
+                on_slice(piece, assessment, index)  # type: ignore[misc]
+        nothing = Assessment(np.zeros((0, len(self.classes))), np.zeros(0, bool), [], [])
+        parts = parts or [self.findings([], nothing)]
+        return Findings(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def assess(self, images: Sequence[np.ndarray]) -> Assessment:
-        """For grey uint8 images of any sizes. Batches have one shape, so this compiles once."""
-        model, outputs, rows = self.model, [], np.arange(len(images))
-        crops = [crop.crop_box(image, model.crop).cut(image) for image in images]
-        for classifier, variables in model.members:
-            pixels = np.stack([crop.resize(cropped, classifier.input_size) for cropped in crops])
-            wanted = forward.Prediction._fields
-            outputs.append(forward.predict(classifier, "float32", variables, pixels, rows, wanted))
-        probabilities = model.calibration.apply(model.combiner.probabilities(outputs))
-        is_far = model.familiar.distances(outputs[0].features) > model.familiar.limit
-        return Assessment(probabilities, is_far | list(map(crop.is_blank, images)), outputs)
+    def rows(self, kind: str, probabilities: np.ndarray, **columns: object) -> pd.DataFrame:
+        names, calibration = np.array(self.classes, object), self.model.calibration
+        # The sets' coverage was fitted for bags in a model that pools them, and else for slices.
+        has_sets = (kind != "slice") == bool(self.model.bags)
+        sets = ["|".join(names[x]) if has_sets else "" for x in calibration.sets(probabilities)]
+        table = pd.DataFrame(probabilities, columns=[f"p_{name}" for name in names])
+        called = names[calibration.margins(probabilities).argmax(1)]
+        return table.assign(prediction=called, prediction_set=sets, kind=kind, **columns)
 
-    def backbones(self) -> dict[str, list[int]]:
-        """The numbers of each backbone's networks. Cross-validation gives one for each fold."""
-        numbers: dict[str, list[int]] = {}
-        for number, member in enumerate(self.model.members):
-            numbers.setdefault(member.classifier.backbone, []).append(number)
-        return numbers
-
-    def votes(
-        self, assessment: Assessment, index: int
-    ) -> list[tuple[str, np.ndarray, float | None]]:
-        """The name, own probabilities and weight of each backbone that classifies by itself."""
-        if self.model.members[0].classifier.head is None:
-            return []
-        weights = network_weights(self.model.combiner)
-        own = np.stack([member_probabilities(output)[index] for output in assessment.outputs])
-        return [
-            (name, own[numbers].mean(0), None if weights is None else float(weights[numbers].sum()))
-            for name, numbers in self.backbones().items()
-        ]
-
-    def heat_maps(
-        self, image: np.ndarray, assessment: Assessment, index: int
-    ) -> dict[str, np.ndarray]:
-        """Maps from 0 to 1 in the image's shape: "ensemble", then each backbone's.
-
-        A locating head's is its probability of a tumour. Any other's is Grad-CAM for the predicted
-        class. Empty where the model has no gradient.
-        """
-        outputs = jax.tree.map(lambda values: values[index, None], assessment.outputs)
-        label = int(assessment.probabilities[index].argmax())
-        if (evidence := self.model.combiner.evidence(outputs, label)) is None:
-            return {}
-        box, placed = crop.crop_box(image, self.model.crop), []
-        for member, output, (_, direction) in zip(
-            self.model.members, outputs, evidence, strict=True
-        ):
-            classifier, head = member.classifier, member.variables["head"]
-            if self.locates:
-                heat = maps.tumour_map(output.patches[0], classifier.background)
-            else:
-                heat = np.asarray(maps.grad_cam(classifier, head, output.feature_map[0], direction))
-            placed.append(crop.place(heat, box, image.shape))
-        total = np.tensordot([share for share, _ in evidence], placed, 1).astype(np.float32)
-        total = total.clip(0, 1) if self.locates else total / (total.max() or 1)
-        own = {name: np.mean([placed[n] for n in ns], 0) for name, ns in self.backbones().items()}
-        return {"ensemble": total, **own}
-
-    def outlined(self, image: np.ndarray) -> np.ndarray:
-        """RGB: one grey image under a locating model's map and outline."""
-        heat = self.heat_maps(image, self.assess([image]), 0)["ensemble"]
-        return maps.overlay(image, heat, outlined=True)
-
-    def rows(self, slices: Sequence[Slice], assessment: Assessment) -> pd.DataFrame:
-        """What `table` needs of these slices."""
-        frame = pd.DataFrame(
-            assessment.probabilities, columns=[f"p_{name}" for name in self.classes]
+    def summaries(self, kind: str, owners: np.ndarray, found: Findings) -> pd.DataFrame:
+        """A row for each owner of slices. It is doubted if most of its slices are."""
+        is_owned = owners != ""
+        numbers, names = pd.factorize(owners[is_owned])
+        if self.model.bags:
+            probabilities = self.pooled(found.logits[is_owned], numbers)
+        else:
+            probabilities = pd.DataFrame(found.probabilities[is_owned]).groupby(numbers).mean()
+        warnings = pd.Series(found.warnings[is_owned]).groupby(numbers)
+        doubts = warnings.agg(
+            lambda own: own[own != ""].mode()[0] if (own != "").mean() > 0.5 else ""
         )
-        paths, volumes = [s.path for s in slices], [s.volume for s in slices]
-        return frame.assign(
-            unfamiliar=assessment.unfamiliar, path=paths, volume=volumes, kind="slice"
-        )
+        patients = pd.Series(found.patients[is_owned]).groupby(numbers).first()
+        own = {"volume": names if kind == "volume" else "", "patient": patients, "warning": doubts}
+        return self.rows(kind, np.asarray(probabilities), path=names, **own)
 
-    def table(self, rows: pd.DataFrame) -> pd.DataFrame:
-        """A row for each slice, then one for each volume with the mean of its slices."""
-        columns, names = [f"p_{name}" for name in self.classes], np.array(self.classes, object)
-        parts = rows[(rows["volume"] != "") & rows["volume"].duplicated(keep=False)]
-        volumes = parts.groupby("volume", sort=False)[[*columns, "unfamiliar"]].mean().reset_index()
-        volumes = volumes.assign(
-            path=volumes["volume"], kind="volume", unfamiliar=volumes["unfamiliar"] > 0.5
-        )
-        table = pd.concat([rows, volumes], ignore_index=True)
-        probabilities = table[columns].to_numpy(float)
-        sets = ["|".join(names[chosen]) for chosen in self.model.calibration.sets(probabilities)]
-        table = table.assign(prediction=names[probabilities.argmax(1)], prediction_set=sets)
-        table.loc[table["kind"] == "volume", "prediction_set"] = (
-            ""  # coverage was fitted for slices
-        )
-        return table[
-            ["path", "prediction", *columns, "prediction_set", "unfamiliar", "kind", "volume"]
-        ]
+    def table(self, found: Findings) -> pd.DataFrame:
+        """A row for each slice, then one for each volume, then for each patient of a table."""
+        own = {"volume": found.volumes, "patient": found.patients, "warning": found.warnings}
+        parts = [self.rows("slice", found.probabilities, path=found.paths, **own)]
+        volumes = np.where(pd.Series(found.volumes).duplicated(keep=False), found.volumes, "")
+        for kind, owners in (("volume", volumes), ("patient", found.patients)):
+            parts += [self.summaries(kind, owners, found)] if any(owners) else []
+        table = pd.concat(parts, ignore_index=True)
+        table["unfamiliar"] = table["warning"] != ""
+        answers = ["path", "prediction", *(f"p_{name}" for name in self.classes), "prediction_set"]
+        return table[[*answers, "unfamiliar", "kind", "volume", "patient", "warning"]]
 
     def predict(
         self,
         paths: Inputs,
-        on_error: Callable[[UserError], object] = raise_error,
-        on_slice: Callable[[Slice, Assessment, int], object] | None = None,
+        on_error: OnError = raise_error,
+        on_slice: OnSlice | None = None,
+        reading: DataSettings = DataSettings(),  # noqa: B008 (immutable)
     ) -> pd.DataFrame:
-        """The table for files and folders, or for (n, h, w) images of any dtype.
+        """The answers for files, folders and label tables, or for (n, h, w) images of any dtype.
 
         An array's `path` is its number. With `on_error`, unreadable files are passed over.
+        `reading` says which of a table's columns and sequences to use.
         """
+        no_scans: list[NotAScan] = []
 
-        def chunks() -> Iterator[list[Slice]]:
-            waiting: list[Slice] = []
-            for found in map(read_slices, progress.bar("Predicting", expand(paths), leave=False)):
-                if isinstance(found, UserError):
+        def from_table(table: Path) -> Iterator[Slice]:
+            settings = dataclasses.replace(self.reading(reading), skip_unreadable=True)
+            listing = with_masks(list_table(table, settings, labelled=False))
+            if not listing.entries:
+                raise UserError(f"{table} names no images.")
+            dataset = build_dataset(listing, settings, every=True, labelled=False)
+            for path, cause in dataset.unreadable.items():
+                on_error(UserError(f"{path}: {cause}"))
+            if dataset.passed_over:
+                progress.say(f"Passed over:{list_problems(dataset.passed_over)}")
+            return dataset_slices(dataset)
+
+        def slices() -> Iterator[Slice]:
+            for item in progress.bar("Predicting", expand(paths), leave=False):
+                if isinstance(item, str) and item.lower().endswith(SUFFIXES):
+                    yield from from_table(Path(item))
+                elif isinstance(found := read_slices(item), NotAScan):
+                    no_scans.append(found)
+                elif isinstance(found, UserError):
                     on_error(found)
-                elif len(waiting := waiting + found) >= SLICES_AT_ONCE:
-                    yield waiting
-                    waiting = []
-            yield from filter(None, [waiting])
+                else:
+                    yield from found
 
-        nothing = Assessment(np.zeros((0, len(self.classes))), np.zeros(0, bool), [])
-        parts = []
-        for slices in chunks():
-            assessment = self.assess([piece.image for piece in slices])
-            parts.append(self.rows(slices, assessment))
-            if on_slice is not None:
-                for index, piece in enumerate(slices):
-                    on_slice(piece, assessment, index)
-        return self.table(pd.concat(parts or [self.rows([], nothing)]))
+        found = self.examine(in_series_order(slices()), on_slice)
+        for error in no_scans:
+            if len(found.paths):
+                progress.say(f"Passed over {error}")
+            else:
+                on_error(error)
+        return self.table(found)

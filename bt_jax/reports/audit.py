@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from bt_jax.data import grouping
+from bt_jax.data.csv_files import write_csv
 from bt_jax.data.dataset import Dataset, map_images
 from bt_jax.data.splits import Split, make_splits, overlap
-from bt_jax.data.tables import write_csv
 from bt_jax.errors import UserError
 from bt_jax.evaluation.shortcuts import probe_accuracies
 from bt_jax.reports.pages import Picture, jpeg_uri, write_page, write_tables
@@ -86,13 +86,8 @@ def division_table(dataset: Dataset, divisions: list[Division]) -> pd.DataFrame:
 
 def shared_with(dataset: Dataset, other: Dataset) -> pd.DataFrame:
     """For each row, an image of the other set that it copies, and whether its patient is there."""
-    count = len(dataset.rows)
-    families = grouping.copy_families(
-        np.concatenate([dataset.heads, other.heads]), np.concatenate([dataset.discs, other.discs])
-    )
-    copies = pd.Series(families[:count]).map(
-        dict(zip(families[count:], other.rows["path"], strict=True))
-    )
+    originals = grouping.copies_among(dataset.heads, dataset.discs, other.heads, other.discs)
+    copies = pd.Series(originals).map(other.rows["path"])
     # Only Figshare's IDs mean the same in two sets.
     ours, theirs = (d.rows["figshare_patient"].map(grouping.person) for d in (dataset, other))
     related = copies.notna() | ((ours != "") & ours.isin(theirs))
@@ -105,12 +100,17 @@ def repaired_table(dataset: Dataset, split: Split, folder: Path) -> pd.DataFrame
     rows, base = dataset.rows.assign(split=""), folder.resolve()
     for part, numbers in split.parts().items():
         rows.loc[numbers, "split"] = part
-    files = [
-        Path(os.path.relpath(file.parent.resolve() / file.name, base)).as_posix()
-        for file in rows["file"]
-    ]
-    rows["path"] = files + ("#" + rows["frame"].astype(str)).where(rows["is_volume"], "")
-    return rows.loc[rows["split"] != "", ["path", "label", "patient", "group", "split"]]
+
+    def from_base(file: Path | None) -> str:
+        whole = file and os.path.relpath(file.parent.resolve() / file.name, base)
+        return Path(whole).as_posix() if whole else ""
+
+    frames = ("#" + rows["frame"].astype(str)).where(rows["is_volume"], "")
+    rows["path"], rows["mask"] = rows["file"].map(from_base) + frames, rows["mask"].map(from_base)
+    optional = [name for name in ("mask", "sequence") if any(rows[name])]
+    table = rows[["path", "label", "patient", "group", "split", *optional]]
+    others = pd.DataFrame(map(dict, rows["columns"])).drop(columns=table.columns, errors="ignore")
+    return table.join(others)[rows["split"] != ""]
 
 
 def gallery(rows: pd.DataFrame, caption: str) -> list[Picture]:
@@ -151,8 +151,8 @@ def write_audit(
         "a copy or a slice of the same patient in training."
         + " A score on it is optimistic."
         * bool(leaks["with_relative"]),
-        f"{len(conflicts):,} images have a copy under another label. {len(flawed):,} are blank or "
-        f"crop badly, and {len(dataset.unreadable):,} files cannot be used.",
+        f"{len(conflicts):,} images have a copy under another label. {len(flawed):,} crop badly or "
+        f"look like screenshots, and {len(dataset.unreadable):,} files cannot be used.",
     ]
     divisions = [given] if len(given.train) and len(given.test) else []
     try:
@@ -178,7 +178,9 @@ def write_audit(
         "splits": division_table(dataset, divisions),
         "conflicts": conflicts.sort_values("family")[["family", "path", "label"]],
         "flaws": flawed[["path", "flaw"]],
-        "unreadable": pd.DataFrame(dataset.unreadable.items(), columns=["File", "Cause"]),
+        "unreadable": pd.DataFrame(
+            (dataset.unreadable | dataset.passed_over).items(), columns=["File", "Cause"]
+        ),
     }
     write_tables(folder / "tables", tables)
     write_page(

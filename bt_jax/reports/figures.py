@@ -10,9 +10,8 @@ import numpy as np
 from cycler import cycler
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
-from sklearn.metrics import roc_curve
 
-from bt_jax.evaluation.metrics import confidence_bins
+from bt_jax.evaluation.metrics import confidence_bins, roc_points
 from bt_jax.reports.pages import data_uri
 
 # Okabe and Ito's colours stay distinct to colour-blind readers.
@@ -56,7 +55,7 @@ def confusion_matrices(matrices: dict[str, Any], classes: tuple[str, ...]) -> Fi
 def roc(probabilities: np.ndarray, labels: np.ndarray, classes: tuple[str, ...]) -> Figure:
     figure, (axis,) = panels(1)
     present = [index for index in range(len(classes)) if 0 < np.sum(labels == index) < len(labels)]
-    lines = [axis.plot(*roc_curve(labels == i, probabilities[:, i])[:2])[0] for i in present]
+    lines = [axis.plot(*roc_points(probabilities[:, i], labels == i))[0] for i in present]
     axis.plot([0, 1], [0, 1], ":", color="grey")
     axis.legend(lines, [classes[index] for index in present], loc="lower right")
     axis.set(
@@ -118,5 +117,7 @@ def publish(figure: Figure, path: Path, caveat: str) -> str:
         )
         if caveat:
             figure.suptitle(caveat, fontsize=7, color="#a33")
+        else:
+            figure.set_layout_engine("none")  # it would take as long again to find the same layout
         figure.savefig(path, metadata={"CreationDate": None})
     return data_uri(picture.getvalue(), "svg+xml")

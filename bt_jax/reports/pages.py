@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from bt_jax import store
-from bt_jax.data.tables import write_csv
+from bt_jax.data.csv_files import write_csv
 from bt_jax.evaluation.schema import PROTOCOL_LABELS
 
 LATEX_ESCAPES = str.maketrans(
@@ -60,10 +60,16 @@ def subset_lines(subsets: dict[str, dict[str, Any]]) -> list[str]:
     ]
 
 
-def detection_line(scores: dict[str, Any]) -> str:
-    found = scores["tumour_or_none"]
+def detection_lines(scores: dict[str, Any]) -> list[str]:
+    """Sensitivity and specificity, for the positive one of two classes or else for any tumour."""
+    if "positive_class" in scores:
+        title, found = f"For {scores['positive_class']}", scores
+    elif "tumour_or_none" in scores:
+        title, found = "Tumour or none", scores["tumour_or_none"]
+    else:
+        return []
     rates = (f"{name} {shown(found, name)}" for name in ("sensitivity", "specificity"))
-    return f"Tumour or none, in %: {', '.join(rates)}"
+    return [f"{title}, in %: {', '.join(rates)}"]
 
 
 def mean_and_deviation(rates: Sequence[float]) -> str:
@@ -77,10 +83,12 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
         found.append("Synthetic data: these figures say nothing about real MRI.")
     if metrics["development"]:
         found.append("Development split: these are not test scores.")
-    if metrics["protocol"] in ("paper", "seen"):
-        overlap = metrics["overlap"]
+    protocol, overlap = metrics["protocol"], metrics["overlap"]
+    is_as_published = protocol == "grouped" and overlap["with_relative"]
+    if protocol in ("paper", "seen") or is_as_published:
+        label = "Folds as published, optimistic" if is_as_published else PROTOCOL_LABELS[protocol]
         found.append(
-            f"{PROTOCOL_LABELS[metrics['protocol']]}: {overlap['with_relative']:,} of "
+            f"{label}: {overlap['with_relative']:,} of "
             f"{overlap['test_images']:,} test images have a relative in training."
         )
     return found
@@ -110,7 +118,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         undefined=jinja2.StrictUndefined,
     )
     page = environment.get_template(template).render(
-        content, shown=shown, subset_lines=subset_lines, detection_line=detection_line
+        content, shown=shown, subset_lines=subset_lines, detection_lines=detection_lines
     )
     with store.replacing(path) as scratch:
         scratch.write_text(page, "utf-8", "backslashreplace")

@@ -8,7 +8,8 @@ import matplotlib
 import numpy as np
 import pandas as pd
 
-from bt_jax.data.dataset import map_images
+from bt_jax.data.dataset import Dataset, map_images
+from bt_jax.evaluation.answers import Answers
 from bt_jax.evaluation.metrics import PER_CLASS, row_log_losses
 from bt_jax.evaluation.schema import PROTOCOL_LABELS
 from bt_jax.reports import figures
@@ -31,6 +32,8 @@ TITLES = {
     "precision": "Precision, %",
     "sensitivity": "Sensitivity, %",
     "specificity": "Specificity, %",
+    "positive_predictive_value": "Positive predictive value, %",
+    "negative_predictive_value": "Negative predictive value, %",
     "f1": "F1, %",
     "auc": "AUC",
     "log_loss": "Log loss",
@@ -43,11 +46,20 @@ def score_tables(metrics: dict[str, Any]) -> dict[str, pd.DataFrame]:
     test = metrics["test"]
     columns = {"Per slice": test, "Per patient": test["per_patient"], **metrics["subsets"]}
     titles = TITLES | {"one_vs_rest_accuracy": "Accuracy, %"}
-    return {
+    names = [name for name in TITLES if name in test]
+    brief = ["accuracy", "balanced_accuracy", "auc"]
+    brief += ["sensitivity", "specificity"] if "positive_class" in test else []
+    subgroups = pd.DataFrame(
+        {"Subgroup": f"{heading}: {value}", "Images": scores["count"], "Groups": scores["groups"]}
+        | {TITLES[name]: shown(scores, name) for name in brief}
+        for heading, values in metrics["subgroups"].items()
+        for value, scores in values.items()
+    )
+    return ({"subgroups": subgroups} if len(subgroups) else {}) | {
         "scores": pd.DataFrame(
-            {"Metric": ["Count", *TITLES.values()]}
+            {"Metric": ["Count", *(TITLES[name] for name in names)]}
             | {
-                heading: [f"{scores['count']:,}", *(shown(scores, name) for name in TITLES)]
+                heading: [f"{scores['count']:,}", *(shown(scores, name) for name in names)]
                 for heading, scores in columns.items()
             }
         ),
@@ -137,19 +149,17 @@ def draw_figures(
 
 
 def worst_mistakes(
-    rows: pd.DataFrame,
-    probabilities: np.ndarray,
-    labels: np.ndarray,
-    classes: list[str],
-    draw: Draw | None,
+    dataset: Dataset, answers: Answers, classes: list[str], draw: Draw | None
 ) -> list[Picture]:
     """The most confident errors, one for each group."""
-    errors = rows.assign(
-        loss=row_log_losses(probabilities, labels),
-        called=probabilities.argmax(1),
-        confidence=probabilities.max(1),
-        position=np.arange(len(rows)),
-    )[probabilities.argmax(1) != labels]
+    positions = np.arange(len(answers.rows))
+    errors = dataset.rows.iloc[answers.rows].assign(
+        label=np.array(classes)[answers.labels],
+        loss=row_log_losses(answers.probabilities, answers.labels),
+        called=answers.called,
+        confidence=answers.probabilities[positions, answers.called],
+        position=positions,
+    )[answers.called != answers.labels]
     worst = errors.sort_values("loss", ascending=False).drop_duplicates("group")[:MISTAKES_SHOWN]
     # A file that was saved again during training must not cost the whole report.
     images = dict(map_images(np.asarray, worst.drop(columns="checksum"), "Drawing"))
@@ -166,13 +176,12 @@ def worst_mistakes(
 def write_report(
     folder: Path,
     metrics: dict[str, Any],
-    rows: pd.DataFrame,
-    probabilities: np.ndarray,
-    labels: np.ndarray,
+    dataset: Dataset,
+    answers: Answers,
     facts: dict[str, Any],
     draw: Draw | None = None,
 ) -> None:
-    """`rows` are the scored rows, and `facts` the settings and versions to list at the end."""
+    """`facts` are the settings and versions to list at the end."""
     tables = score_tables(metrics) | (run_tables(metrics) if metrics["folds"] else {})
     warning = " ".join(caveats(metrics))
     exported = {name: t.assign(Note=[warning] + [""] * (len(t) - 1)) for name, t in tables.items()}
@@ -184,8 +193,8 @@ def write_report(
         protocol=PROTOCOL_LABELS[metrics["protocol"]],
         caveats=caveats(metrics),
         tables=tables,
-        figures=draw_figures(folder / "figures", metrics, probabilities, labels),
-        mistakes=worst_mistakes(rows, probabilities, labels, metrics["classes"], draw),
+        figures=draw_figures(folder / "figures", metrics, answers.probabilities, answers.labels),
+        mistakes=worst_mistakes(dataset, answers, metrics["classes"], draw),
         has_maps=draw is not None,
         facts=facts,
     )

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bt_jax import store
+from bt_jax.data.csv_files import write_csv
 from bt_jax.data.dataset import Dataset
 from bt_jax.data.splits import Split
-from bt_jax.data.tables import write_csv
+from bt_jax.evaluation.answers import Answers
 from bt_jax.runs.record import MEMBERS_FILE, PARTS
 from bt_jax.runs.results import Fold
 
@@ -34,13 +35,11 @@ def write_split(folder: Path, dataset: Dataset, splits: Sequence[Split]) -> None
 
 
 def write_predictions(
-    folder: Path,
-    rows: pd.DataFrame,
-    probabilities: np.ndarray,
-    classes: tuple[str, ...],
-    **more: Any,
+    folder: Path, dataset: Dataset, answers: Answers, classes: tuple[str, ...], **more: Any
 ) -> None:
-    table = rows[["path", "label"]].assign(prediction=np.array(classes)[probabilities.argmax(1)])
+    names, probabilities = np.array(classes), answers.probabilities
+    table = dataset.rows.iloc[answers.rows][["path"]]
+    table = table.assign(label=names[answers.labels], prediction=names[answers.called])
     columns = {f"p_{name}": probabilities[:, index] for index, name in enumerate(classes)}
     write_csv(folder / "predictions.csv", table.assign(**columns, **more))
 

@@ -37,6 +37,12 @@ def describe(planned: Plan) -> list[str]:
         notes.append(f"{count:,} images have a tumour mask, which only training uses.")
     elif settings.train.mask_weight:
         notes.append("The data has no tumour masks, so the mask loss is off.")
+    if planned.bags is not None:
+        notes.append(
+            f"Labels belong to {len(set(planned.bags)):,} bags of slices, each a volume or a "
+            "patient. A bag's answer comes from its most telling slices, and is scored for "
+            "each of them."
+        )
     if settings.train.refit or settings.split.inner_folds:
         notes.append(
             "The final networks are refitted on the training and validation rows together."

@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bt_jax import progress
 from bt_jax.data import grouping
-from bt_jax.data.dataset import Dataset, map_images
+from bt_jax.data.bags import bag_numbers
+from bt_jax.data.dataset import Dataset
 from bt_jax.data.names import class_names
 from bt_jax.data.sketches import has_copy
 from bt_jax.errors import UserError
+from bt_jax.evaluation.answers import Answers, answer, score, score_subgroups
 from bt_jax.evaluation.metrics import detection
 from bt_jax.evaluation.schema import Metrics
-from bt_jax.inference.predictor import SLICES_AT_ONCE, Predictor
+from bt_jax.inference.predictor import Predictor, dataset_slices
 from bt_jax.reports.report import write_report
 from bt_jax.runs.files import write_predictions
-from bt_jax.runs.results import score_rows
 
 
 def model_labels(dataset: Dataset, classes: tuple[str, ...]) -> np.ndarray:
@@ -32,52 +32,53 @@ def model_labels(dataset: Dataset, classes: tuple[str, ...]) -> np.ndarray:
     return numbers[dataset.labels]
 
 
-def training_overlap(dataset: Dataset, sketches: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def training_overlap(
+    dataset: Dataset, seen: dict[str, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
     """Which rows copy a training image, and which share a group or Figshare patient with one."""
-    copies, related = has_copy(dataset.heads, sketches), np.zeros(len(dataset.rows), bool)
-    if any(dataset.rows["figshare_patient"]):
-        table = grouping.load_figshare_table()
-        trained_on = set(map(grouping.person, table.patients[has_copy(table.heads, sketches)]))
-        related = dataset.rows["figshare_patient"].map(grouping.person).isin(trained_on).to_numpy()
+    table = grouping.load_figshare_table()
+    if "sketches" in seen:  # model formats 1 and 2, which cannot find copies at an angle
+        copies, in_table = (has_copy(x.heads, seen["sketches"]) for x in (dataset, table))
+        trained_on = table.patients[in_table]
+    else:
+        copies = (
+            grouping.copies_among(dataset.heads, dataset.discs, seen["heads"], seen["discs"]) >= 0
+        )
+        trained_on = table.patients[seen["figshare_rows"]]
+    people = dataset.rows["figshare_patient"].map(grouping.person)
+    related = people.isin(set(map(grouping.person, trained_on))).to_numpy()
     return copies, np.isin(dataset.groups, dataset.groups[copies | related])
 
 
 def evaluate_outside(
-    predictor: Predictor, dataset: Dataset, name: str, folder: Path
+    predictor: Predictor, dataset: Dataset, name: str, folder: Path, subgroups: tuple[str, ...] = ()
 ) -> dict[str, Any]:
     model, rows = predictor.model, dataset.rows
-    labels, parts = model_labels(dataset, model.classes), []
-    for start in progress.bar(
-        "Predicting", range(0, len(rows), SLICES_AT_ONCE), unit_scale=SLICES_AT_ONCE
-    ):
-        images = dict(map_images(np.asarray, rows[start : start + SLICES_AT_ONCE], "Reading"))
-        parts.append(predictor.assess([images[position] for position in sorted(images)])[:2])
-    probabilities, unfamiliar = map(np.concatenate, zip(*parts, strict=True))
-    copies, seen = training_overlap(dataset, model.sketches)
-    rows = rows.assign(label=np.array(model.classes)[labels])
-    write_predictions(
-        folder, rows, probabilities, model.classes, overlaps_training=seen, unfamiliar=unfamiliar
-    )
+    labels, found = model_labels(dataset, model.classes), predictor.examine(dataset_slices(dataset))
+    probabilities = found.probabilities
+    if (bags := bag_numbers(rows, model.bags)) is not None:
+        probabilities = predictor.pooled(found.logits, bags)[bags]
+    answers = answer(np.arange(len(rows)), labels, probabilities, model.calibration)
+    copies, seen = training_overlap(dataset, model.seen)
+    unfamiliar = found.warnings != ""
+    flags = {"overlaps_training": seen, "unfamiliar": unfamiliar}
+    write_predictions(folder, dataset, answers, model.classes, **flags)
 
-    def scores(chosen: np.ndarray) -> dict[str, Any]:
-        sets = model.calibration.sets(probabilities[chosen])
-        answers = probabilities[chosen], labels[chosen]
-        found = score_rows(rows[chosen], *answers, model.classes, sets, model.calibration.coverage)
+    def scores(some: Answers) -> dict[str, Any]:
+        result = score(dataset, model.classes, model.calibration, some)
         if (nothing := predictor.nothing_found) is not None:
-            found["tumour_or_none"] = detection(*answers, dataset.groups[chosen], nothing)
-        return found
+            groups = dataset.groups[some.rows]
+            result["tumour_or_none"] = detection(some.called, some.labels, groups, nothing)
+        return result
 
     def with_map(image: np.ndarray, _: int) -> np.ndarray:
         return predictor.outlined(image)
 
-    headline = seen if seen.all() else ~seen
-    notes = [
-        *dataset.notes,
-        f"{unfamiliar.sum():,} images are flagged as unlike the training data.",
-    ]
-    subsets = {}
+    headline, subsets = answers.take(seen if seen.all() else ~seen), {}
+    flagged = f"{unfamiliar.sum():,} images are flagged as unlike the training data."
+    notes = [*dataset.notes, flagged]
     if seen.any() and not seen.all():
-        subsets = {"Overlapping slices": scores(seen), "All slices": scores(seen | ~seen)}
+        subsets = {"Overlapping slices": scores(answers.take(seen)), "All slices": scores(answers)}
         notes.insert(
             0, f"The headline leaves those {seen.sum():,} out. They are scored apart below."
         )
@@ -89,6 +90,7 @@ def evaluate_outside(
         classes=list(model.classes),
         test=scores(headline),
         subsets=subsets,
+        subgroups=score_subgroups(dataset, subgroups, headline, scores),
         overlap={
             "test_images": len(rows),
             "with_copy": int(copies.sum()),
@@ -96,9 +98,9 @@ def evaluate_outside(
         },
         notes=notes,
         skipped=dataset.unreadable,
+        passed_over=dataset.passed_over,
     )
-    scored = rows[headline], probabilities[headline], labels[headline]
     draw = with_map if predictor.locates else None
-    write_report(folder, vars(metrics), *scored, model.about["versions"], draw)
+    write_report(folder, vars(metrics), dataset, headline, model.about["versions"], draw)
     metrics.save(folder)
     return vars(metrics)

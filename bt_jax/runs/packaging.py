@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bt_jax.data.sketches import sketch
-from bt_jax.evaluation.calibration import Calibration
+from bt_jax.data.dataset import Dataset
 from bt_jax.evaluation.schema import Metrics
 from bt_jax.inference.combiners import COMBINERS, FoldMean, FoldModel, Learned
 from bt_jax.inference.familiarity import Familiar, fit_familiar
@@ -39,6 +38,14 @@ def familiar(job: Job, member: Candidate) -> Familiar:
     return fit(member.network)._replace(limit=of_trial.limit)
 
 
+def fingerprints(dataset: Dataset, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Sorted by content, so that their order does not give away classes or patients."""
+    rows = rows[np.unique(dataset.discs[rows].reshape(len(rows), -1), axis=0, return_index=True)[1]]
+    matches = np.unique(dataset.rows["figshare_row"].to_numpy()[rows])
+    prints = {"heads": dataset.heads[rows], "discs": dataset.discs[rows]}
+    return prints | {"figshare_rows": matches[matches >= 0]}
+
+
 def summed_counts(metrics: Metrics) -> dict[str, Any]:
     def total(counts: list[dict[str, Any]]) -> dict[str, Any]:
         sums = {name: sum(count[name] for count in counts) for name in ("images", "groups")}
@@ -65,11 +72,12 @@ def package_model(folds: Sequence[Fold], metrics: Metrics, versions: dict[str, s
     job, combiner, calibration = folds[0].job, folds[0].outcome.combiner, folds[0].calibration
     if len(folds) > 1:
         parts = (FoldModel(len(f.outcome.used), f.outcome.combiner, f.calibration) for f in folds)
-        threshold = float(np.mean([fold.calibration.threshold for fold in folds]))
-        combiner, calibration = (
-            FoldMean(tuple(parts)),
-            Calibration(1.0, threshold, calibration.coverage),
-        )
+        limits = {
+            name: float(np.mean([getattr(fold.calibration, name) for fold in folds]))
+            for name in ("threshold", "cutoff")
+        }
+        combiner = FoldMean(tuple(parts))
+        calibration = calibration._replace(temperature=1.0, **limits)  # type: ignore[arg-type]
     starts = [member.network.start for fold in folds for member in fold.outcome.used]
     shown = "name", "protocol", "synthetic", "development", "method"
     about = {name: getattr(metrics, name) for name in shown} | {
@@ -87,7 +95,9 @@ def package_model(folds: Sequence[Fold], metrics: Metrics, versions: dict[str, s
         combiner=combiner,
         calibration=calibration,
         familiar=familiar(job, folds[0].outcome.used[0]),
-        sketches=np.unique(sketch(job.dataset.heads[known]), axis=0),
+        seen=fingerprints(job.dataset, known),
+        bags="" if job.bags is None else job.settings.train.bags.replace("auto", "volumes"),
+        sequence=job.settings.data.sequence,
         about=about,
     )
     return (

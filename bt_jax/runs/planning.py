@@ -9,9 +9,11 @@ import jax
 import numpy as np
 
 from bt_jax import identity, progress, store
+from bt_jax.data.bags import bag_numbers
 from bt_jax.data.dataset import Dataset, build_dataset
 from bt_jax.data.listing import Listing
 from bt_jax.data.masks import tumour_masks
+from bt_jax.data.names import positive_class
 from bt_jax.data.phantoms import phantom_folder
 from bt_jax.data.public import DS3_VERSIONS, PUBLIC_SETS, fetch_public
 from bt_jax.data.sources import list_source
@@ -50,15 +52,29 @@ class Plan(NamedTuple):
     starts: tuple[Start, ...]
     splits: list[Split]
     inputs: dict[str, str]  # hashes of the data, the starting weights and the code
+    bags: np.ndarray | None  # (rows,) numbers, where labels belong to bags of slices
 
     def jobs(self, events: Path | None = None) -> list[Job]:
         """One for each split. `events` is the folder for TensorBoard."""
         codes: dict[tuple, str] = {}
         jobs = (
-            Job(self.settings, self.dataset, self.starts, split, self.masks, events, codes)
+            Job(
+                self.settings,
+                self.dataset,
+                self.starts,
+                split,
+                self.masks,
+                events,
+                self.bags,
+                codes,
+            )
             for split in self.splits
         )
         return list(jobs if self.settings.protocol == "paper" else map(without_test_answers, jobs))
+
+
+def as_read(settings: Settings) -> DataSettings:
+    return dataclasses.replace(settings.data, subgroups=settings.subgroups)
 
 
 def find_data(settings: Settings, starts: list[Start]) -> Listing:
@@ -76,7 +92,7 @@ def find_data(settings: Settings, starts: list[Start]) -> Listing:
     if not (data.path or data.name):
         raise UserError("Give the data as --config.data.path=DATA.")
     if data.path:
-        listing = list_source(data.path)
+        listing = list_source(data.path, as_read(settings))
         warn_if_slow(len(listing.entries), len({entry.fold for entry in listing.entries} - {""}))
     else:
         warn_if_slow(PUBLIC_SETS[data.name].images, 5 * (data.name == "ds1"))
@@ -132,21 +148,29 @@ def plan(settings: Settings, known: Datasets, given: Dataset | None = None) -> P
     """
     named_code(settings)
     members, data = resolve_members(settings), settings.data
-    source = data, settings.split.only_training_folder
+    source = as_read(settings), settings.split.only_training_folder
     if given is not None:
         known[source] = ReadData(given, data.crop)
     listing = None if source in known else find_data(settings, members)
     starts = require_weights(members)  # before the images are read, which takes longer
     if listing:
-        read = build_dataset(listing, data.skip_unreadable, data.link_figshare)
+        read = build_dataset(listing, data)
         known[source] = ReadData(read, data.crop)
     dataset, is_grouped = known[source].dataset, settings.protocol == "grouped"
     splits = make_splits(dataset, settings.split, is_grouped, settings.split_seed)
+    if positive_class(dataset.classes, settings.positive_class) is None and (
+        settings.positive_class or settings.target_sensitivity or settings.target_specificity
+    ):
+        raise UserError("positive_class and a target sensitivity or specificity need two classes.")
+    bags = bag_numbers(dataset.rows, settings.train.bags) if settings.takes_bags else None
     masks = known[source].masks if settings.train.mask_weight else None
     inputs = {
+        "columns": store.digest([dataset.column(x).tolist() for x in settings.subgroups]),
         "data": data_digest(dataset)
         if masks is None
         else store.digest(data_digest(dataset), masks),
         "weights": store.digest([start.origin for start in starts]),
     }
-    return Plan(settings, dataset, masks, starts, splits, inputs | code_digests(settings, starts))
+    return Plan(
+        settings, dataset, masks, starts, splits, inputs | code_digests(settings, starts), bags
+    )

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bt_jax.data.tables import as_text
+from bt_jax.data.csv_files import as_text
 from bt_jax.errors import UserError, suggest
 from bt_jax.evaluation.schema import Metrics
 from bt_jax.runs import run_folder

@@ -1,6 +1,7 @@
 """From the pipelines' outcomes to a run's metrics. Only here do test labels meet the answers."""
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,10 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bt_jax.data.dataset import Dataset
+from bt_jax.data.names import positive_class
 from bt_jax.data.splits import is_shared, overlap
 from bt_jax.errors import UserError
 from bt_jax.evaluation import metrics
-from bt_jax.evaluation.calibration import Calibration, calibrate
+from bt_jax.evaluation.answers import Answers, answer, score, score_subgroups
+from bt_jax.evaluation.calibration import Calibration, calibrate, cutoff_for
 from bt_jax.evaluation.schema import Metrics
 from bt_jax.pipelines.outcome import Outcome
 from bt_jax.stages.candidates import Candidate, Scores
@@ -26,6 +29,21 @@ class Fold(NamedTuple):
     baselines: dict[str, np.ndarray]  # likewise, for the other methods and each member
 
 
+def with_cutoff(job: Job, calibration: Calibration, validation: np.ndarray) -> Calibration:
+    """For two classes: with the positive one, and the threshold that the settings aim at."""
+    settings = job.settings
+    if (positive := positive_class(job.dataset.classes, settings.positive_class)) is None:
+        return calibration
+    calibration = calibration._replace(positive=positive)
+    if not (target := settings.target_sensitivity or settings.target_specificity):
+        return calibration
+    label = positive if settings.target_sensitivity else 1 - positive
+    if not len(scores := validation[job.validation_labels == label, label]):
+        raise UserError(f"No validation row is {job.dataset.classes[label]}, so no threshold fits.")
+    cutoff = cutoff_for(scores, target)
+    return calibration._replace(cutoff=cutoff if label == positive else 1 - cutoff)
+
+
 def calibrated(job: Job, outcome: Outcome) -> Fold:
     labels, groups = job.validation_labels, job.dataset.groups[job.split.held_out]
 
@@ -35,7 +53,9 @@ def calibrated(job: Job, outcome: Outcome) -> Fold:
 
     others = outcome.baselines | {member.name: member.probabilities for member in outcome.members}
     baselines = {name: fit(scores)[1] for name, scores in others.items() if name != outcome.method}
-    return Fold(job, outcome, *fit(outcome.probabilities), baselines)
+    calibration, probabilities = fit(outcome.probabilities)
+    validation = calibration.apply(outcome.probabilities.validation)
+    return Fold(job, outcome, with_cutoff(job, calibration, validation), probabilities, baselines)
 
 
 def untrained_notes(job: Job, outcome: Outcome) -> list[str]:
@@ -52,32 +72,13 @@ def untrained_notes(job: Job, outcome: Outcome) -> list[str]:
     return [f"{name} learned nothing{where}: {cause}." for name in idle]
 
 
-def pool(folds: Sequence[Fold]) -> tuple[np.ndarray, np.ndarray]:
-    """All folds' test rows, and their probabilities."""
-    rows = np.concatenate([fold.job.split.test for fold in folds])
-    return rows, np.concatenate([fold.probabilities for fold in folds])
-
-
-def score_rows(
-    rows: pd.DataFrame,
-    probabilities: np.ndarray,
-    labels: np.ndarray,
-    classes: tuple[str, ...],
-    sets: np.ndarray,
-    aim: float,
-) -> dict[str, Any]:
-    """The "test" part of metrics.json. `sets` are the conformal ones, which `aim` at a coverage."""
-    groups, patients = rows["group"].to_numpy(), rows["known_patient"].to_numpy(str)
-    by_patient = metrics.per_patient(probabilities, labels, groups, patients)
-    return metrics.summarize(probabilities, labels, groups, classes) | {
-        "per_patient": metrics.summarize(*by_patient, classes),
-        "conformal": {
-            "aim": aim,
-            "coverage": float(sets[np.arange(len(labels)), labels].mean()),
-            "mean_size": float(sets.sum(1).mean()),
-        },
-        "set_aside": metrics.accuracy_without_doubtful(probabilities, labels),
-    }
+def pool(dataset: Dataset, folds: Sequence[Fold]) -> Answers:
+    """The answers for all folds' test rows. `dataset` has every label, which their jobs do not."""
+    parts = [
+        answer(fold.job.split.test, dataset.labels, fold.probabilities, fold.calibration)
+        for fold in folds
+    ]
+    return Answers(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def member_facts(dataset: Dataset, fold: Fold, member: Candidate) -> dict[str, Any]:
@@ -121,20 +122,17 @@ def fold_facts(dataset: Dataset, fold: Fold) -> dict[str, Any]:
 
 
 def run_metrics(dataset: Dataset, folds: Sequence[Fold], notes: list[str]) -> Metrics:
-    """`dataset` has every label, which the folds' jobs do not."""
-    settings, method = folds[0].job.settings, folds[0].outcome.method
-    splits, (rows, probabilities) = [fold.job.split for fold in folds], pool(folds)
-    labels = dataset.labels[rows]
-    sets = np.concatenate([fold.calibration.sets(fold.probabilities) for fold in folds])
-
-    def scores(chosen: np.ndarray | slice) -> dict[str, Any]:
-        scored = dataset.rows.iloc[rows[chosen]], probabilities[chosen], labels[chosen]
-        return score_rows(*scored, dataset.classes, sets[chosen], settings.coverage)
-
-    test, subsets = scores(slice(None)), {}
+    settings, method, calibration = (
+        folds[0].job.settings,
+        folds[0].outcome.method,
+        folds[0].calibration,
+    )
+    splits, answers = [fold.job.split for fold in folds], pool(dataset, folds)
+    scores = functools.partial(score, dataset, dataset.classes, calibration)
+    test, subsets = scores(answers), {}
     related = np.concatenate([is_shared(dataset, "group", s.known, s.test) for s in splits])
-    if settings.protocol == "grouped" and related.any() and not related.all():  # DS1's own folds
-        subsets["Slices without a relative in training"] = scores(~related)
+    if settings.protocol == "grouped" and related.any() and not related.all():  # folds as published
+        subsets["Slices without a relative in training"] = scores(answers.take(~related))
     facts = [fold_facts(dataset, fold) for fold in folds]
     if len(folds) > 1:
         accuracies = [fold["test"]["accuracy"] for fold in facts]
@@ -155,8 +153,12 @@ def run_metrics(dataset: Dataset, folds: Sequence[Fold], notes: list[str]) -> Me
         subsets=subsets,
         validation=pd.DataFrame(fold["validation"] for fold in facts).mean().to_dict(),
         overlap=pd.DataFrame(overlap(dataset, s.known, s.test) for s in splits).sum().to_dict(),
-        methods=metrics.compare(method, probabilities, baselines, labels, dataset.groups[rows]),
+        subgroups=score_subgroups(dataset, settings.subgroups, answers, scores),
+        methods=metrics.compare(
+            method, answers.probabilities, baselines, answers.labels, dataset.groups[answers.rows]
+        ),
         notes=notes,
         skipped=dataset.unreadable,
+        passed_over=dataset.passed_over,
         folds=facts,
     )

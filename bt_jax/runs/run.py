@@ -34,12 +34,12 @@ def write_results(
 ) -> None:
     from bt_jax.reports.report import write_report  # matplotlib is slow to import
 
-    dataset, (rows, probabilities) = planned.dataset, results.pool(folds)
-    scored, predictor = dataset.rows.iloc[rows], Predictor(model)
+    dataset, predictor = planned.dataset, Predictor(model)
+    answers = results.pool(dataset, folds)
     names = np.concatenate([[split.fold] * len(split.test) for split in planned.splits])
     more = {"fold": names} if planned.splits[0].fold else {}
     save_model(folder / "model", model)
-    files.write_predictions(folder, scored, probabilities, dataset.classes, **more)
+    files.write_predictions(folder, dataset, answers, dataset.classes, **more)
     files.write_members(folder, dataset, folds)
 
     def with_map(image: np.ndarray, position: int) -> np.ndarray:
@@ -50,7 +50,7 @@ def write_results(
     facts = {name: value for name, _, value in leaves(planned.settings)} | run_folder.versions()
     facts["device"] = devices.describe()
     draw = with_map if predictor.locates else None
-    write_report(folder, vars(metrics), scored, probabilities, dataset.labels[rows], facts, draw)
+    write_report(folder, vars(metrics), dataset, answers, facts, draw)
     metrics.save(folder)  # last, because it marks the run as finished
 
 

@@ -47,6 +47,9 @@ def read_config(folder: Path) -> tuple[Settings, dict[str, Any]]:
         config = store.read_json(folder / "config.json")
         if config["format_version"] > FORMAT_VERSION:
             raise UserError(f"{folder} was written by a newer bt_jax. Upgrade to open it.")
+        if config["format_version"] < 3 and is_finished(folder):  # DS1's were always kept then
+            was_kept = b"publisher's folds" in (folder / "metrics.json").read_bytes()
+            config["settings"]["split"]["folds_as_published"] = was_kept
         return from_dict(Settings, config["settings"]), config
     except UserError:
         raise

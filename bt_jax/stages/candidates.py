@@ -6,10 +6,12 @@ import numpy as np
 
 from bt_jax.evaluation.metrics import brief
 from bt_jax.inference.combiners import member_probabilities
+from bt_jax.models.bag_pooling import bag_logits
 from bt_jax.stages.job import Job
 from bt_jax.stages.members import Start
 from bt_jax.stages.networks import Network, Order, chain, train_network
 from bt_jax.stages.outputs import evenly_spaced, outputs
+from bt_jax.training.forward import Prediction
 
 SCORED_TRAINING_ROWS = 250  # all of them would take a third of an epoch
 
@@ -57,11 +59,19 @@ def train_candidate(job: Job, start: Start, role: str = "") -> Candidate:
     trials = list(map(train_network, trial_chains(job, start, role)))
     is_refitted = job.settings.train.refit or split.inner_folds
     network = refit(job, trials, role) if is_refitted else trials[0]
+
+    def answers(network: Network, rows: np.ndarray) -> Prediction:
+        """With bags, each slice has its bag's logits."""
+        found = outputs(job, network, rows)
+        if job.bags is None:
+            return found
+        return found._replace(logits=bag_logits(found.logits, job.bags[rows]))
+
     pairs = zip(trials, split.inner_folds or [split.validation], strict=True)
-    held_out, test = [outputs(job, *pair) for pair in pairs], outputs(job, network, split.test)
+    held_out, test = [answers(*pair) for pair in pairs], answers(network, split.test)
 
     train_scores = None
-    if job.settings.pipeline == "fine_tune":
+    if job.settings.pipeline == "fine_tune" and job.bags is None:
         rows = evenly_spaced(split.train, SCORED_TRAINING_ROWS)
         probabilities = member_probabilities(outputs(job, network, rows))
         train_scores = brief(probabilities, job.dataset.labels[rows])

@@ -29,6 +29,7 @@ class Job:
     split: Split
     masks: np.ndarray | None = None  # (rows, side, side), if the settings use them
     events: Path | None = None  # the folder for TensorBoard
+    bags: np.ndarray | None = None  # (rows,) numbers, where labels belong to bags of slices
     codes: dict[tuple, str] = dataclasses.field(default_factory=dict)  # what `code` has found
 
     @property
@@ -50,7 +51,8 @@ class Job:
         return pixels(self.dataset, self.settings.data.crop, classifier.input_size)
 
     def examples(self, rows: np.ndarray) -> loop.Examples:
-        return loop.Examples(rows, self.dataset.labels[rows])
+        bags = None if self.bags is None else self.bags[rows]
+        return loop.Examples(rows, self.dataset.labels[rows], bags=bags)
 
     def code(self, *functions: Any) -> str:
         """For a stage's key: a hash of these functions, all that they call, and the libraries."""

@@ -30,7 +30,7 @@ BETWEEN_STAGES: dict[str, Any] = {
     name: getattr(TrainSettings, name)
     for name in (
         *("head_epochs", "head_learning_rate", "frozen_convolutions", "frozen_share"),
-        *("refit", "precision", "checkpoint_seconds"),
+        *("bags", "refit", "precision", "checkpoint_seconds"),
     )
 }
 
@@ -115,12 +115,14 @@ def plan_stages(job: Job, start: Start, classifier: Classifier) -> list[loop.Sta
     if not (LOSSES.is_packaged(train.loss) and OPTIMIZERS.is_packaged(train.optimizer)):
         code += step.traced_code(loss, optimizer, classifier.classes)
 
+    slices = 0 if job.bags is None else loop.BAG_SLICES
+
     def stage(frozen: frozenset[str] | None, **changes: Any) -> loop.Stage:
         augments = frozen is not None or augment.head_stage
         changed = augment if augments else AugmentSettings()
         if job.masks is None or (frozen is None and classifier.pooling != "locate"):
             changes["mask_weight"] = 0.0
-        recipe = step.Recipe(classifier, frozen, changed, job.dtype, loss, optimizer, code)
+        recipe = step.Recipe(classifier, frozen, changed, job.dtype, loss, optimizer, code, slices)
         settings = dataclasses.replace(train, **BETWEEN_STAGES, **changes)
         return loop.Stage(recipe, settings, job.settings.seed)
 

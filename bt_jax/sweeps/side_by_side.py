@@ -16,13 +16,13 @@ from bt_jax.stages.candidates import trial_chains
 from bt_jax.stages.job import Job
 from bt_jax.stages.networks import Order, fulfil
 from bt_jax.sweeps.trials import Trial
-from bt_jax.training import devices
+from bt_jax.training import devices, loop
 
 
 def compiled_shape(order: Order) -> tuple:
     """Orders that agree in this can share a step."""
     stage, settings = order.stage, order.stage.settings
-    batch = min(settings.batch_size, len(order.train))
+    batch = loop.batches(stage, order.job.examples(order.train), 1).shape[1]
     return stage.recipe, jax.tree.structure(settings), batch, settings.mask_weight > 0
 
 

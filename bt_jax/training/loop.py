@@ -18,11 +18,13 @@ from scipy.special import log_softmax
 
 from bt_jax import progress
 from bt_jax.errors import UserError
+from bt_jax.models.bag_pooling import bag_logits
 from bt_jax.models.layers import Variables
 from bt_jax.settings import TrainSettings
 from bt_jax.training import checkpoints, cluster, forward, step
 
 HISTORY_COLUMNS = ("train_loss", "train_accuracy", "validation_loss", "validation_accuracy")
+BAG_SLICES, LEAST_BAGS = 12, 4  # drawn from each bag in a step; bags in a step
 TERMINATED = threading.Event()
 
 compiled_init = jax.jit(step.init, static_argnums=0)
@@ -56,6 +58,7 @@ class Examples(NamedTuple):
     rows: np.ndarray  # (n,) row numbers
     labels: np.ndarray  # (n,): of those rows alone, so that no other label can have any effect
     masks: np.ndarray | None = None  # (n, side, side)
+    bags: np.ndarray | None = None  # (n,) numbers, where the labels belong to bags of slices
 
 
 class Task(NamedTuple):
@@ -93,8 +96,26 @@ def hyperparameters(stage: Stage, train: Examples) -> step.Hyperparameters:
     return step.Hyperparameters(settings, steps, jnp.asarray(weights))
 
 
+def bag_batches(stage: Stage, train: Examples, epoch: int) -> np.ndarray:
+    """(steps, bags × slices) rows. Each bag gives evenly spaced slices, from a random offset."""
+    generator, slices = np.random.default_rng([stage.seed, epoch]), stage.recipe.bag_slices
+    bag_of_row = np.unique([train.bags, train.labels], axis=1, return_inverse=True)[1].ravel()
+    bags = [train.rows[bag_of_row == bag] for bag in range(bag_of_row.max() + 1)]
+    at_once = min(max(stage.settings.batch_size // slices, LEAST_BAGS), len(bags))
+    steps = math.ceil(max(len(train.rows) / slices, len(bags)) / at_once)
+    rounds = math.ceil(steps * at_once / len(bags))
+    order = np.concatenate([generator.permutation(len(bags)) for _ in range(rounds)])
+    places = (np.arange(slices) + generator.random((steps * at_once, 1))) / slices
+    drawn = [
+        bags[bag][(len(bags[bag]) * at).astype(int)] for bag, at in zip(order, places, strict=False)
+    ]
+    return np.reshape(drawn, (steps, -1))
+
+
 def batches(stage: Stage, train: Examples, epoch: int) -> np.ndarray:
     """(steps, batch) rows. Real rows fill the last batch: padding would skew batch statistics."""
+    if stage.recipe.bag_slices:
+        return bag_batches(stage, train, epoch)
     size = min(stage.settings.batch_size, len(train.rows))
     order = np.random.default_rng([stage.seed, epoch]).permutation(train.rows)
     return np.resize(order, (math.ceil(len(order) / size), size))
@@ -186,10 +207,11 @@ class Run:
     def validate(self, variables: Variables) -> tuple[float, float]:
         if self.task.validation is None:
             return math.nan, math.nan
-        recipe, (rows, labels, _) = self.task.stage.recipe, self.task.validation
+        recipe, (rows, labels, _, bags) = self.task.stage.recipe, self.task.validation
         logits = forward.predict(
             recipe.classifier, recipe.dtype, variables, self.task.inputs, rows
         ).logits
+        logits = logits if bags is None else bag_logits(logits, bags)
         loss = -log_softmax(logits, 1)[np.arange(len(rows)), labels].mean()
         return float(loss), float(np.mean(logits.argmax(1) == labels))
 

@@ -41,6 +41,7 @@ def train_heads(
         ) -> tuple[step.TrainState, jax.Array]:
             state = jax.lax.scan(run_step, state, batches)[0]
             output = recipe.classifier.apply(state.variables(), features[validation.rows]).output
+            # Slice by slice even with bags, which is enough to rank heads.
             return state, optax.softmax_cross_entropy_with_integer_labels(
                 output.logits, validation.labels
             ).mean()

@@ -10,8 +10,9 @@ import optax
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from bt_jax import programs
-from bt_jax.data.augment import augment, fold_over, without_lighting
+from bt_jax.data.augment import augment, without_lighting
 from bt_jax.errors import UserError
+from bt_jax.models.bag_pooling import top_k
 from bt_jax.models.classifier import Classifier, Training
 from bt_jax.models.layers import Variables
 from bt_jax.settings import AugmentSettings, TrainSettings
@@ -21,7 +22,7 @@ from bt_jax.training.losses import Loss, mask_loss, patch_loss, pointed_logits
 Flat = dict[tuple[str, ...], jax.Array]  # keyed by part, collection, layer and tensor
 
 # The other settings are traced, so that they can change without compiling again.
-STATIC = ["optimizer", "loss", "schedule", "precision", "clip_norm", "weight_averaging"]
+STATIC = ["optimizer", "loss", "schedule", "precision", "bags", "clip_norm", "weight_averaging"]
 jax.tree_util.register_dataclass(
     TrainSettings,
     [field.name for field in dataclasses.fields(TrainSettings) if field.name not in STATIC],
@@ -40,6 +41,7 @@ class Recipe:
     loss: Loss
     optimizer: optimizers.Optimizer
     code: str = ""  # a hash of the step's code, so that `jit` notices an edit
+    bag_slices: int = 0  # a batch is bags of this many slices, one after another; 0 without bags
 
     @property
     def runs_backbone(self) -> bool:
@@ -122,29 +124,29 @@ def batch_loss(
     """The loss, and beside it the accuracy and the new batch statistics."""
     classifier, settings, (inputs, labels, masks) = recipe.classifier, hyper.settings, batch
     augment_key, dropout_key = jax.random.split(key)
-    changes, background = recipe.augment, classifier.background
-    locates = classifier.pooling == "locate" and masks is not None
-    if inputs.ndim == 3 and changes.probability:
-        if changes.fold_over and locates and background < classifier.classes:
-            fold_key = jax.random.fold_in(key, 1)
-            inputs, labels, masks = fold_over(inputs, labels, masks, background, fold_key, changes)
-        inputs = augment(inputs, augment_key, changes)
+    if inputs.ndim == 3 and recipe.augment.probability:
+        inputs = augment(inputs, augment_key, recipe.augment)
         if masks is not None:
-            masks = augment(masks, augment_key, without_lighting(changes))
+            masks = augment(masks, augment_key, without_lighting(recipe.augment))
     training = Training(dropout_key, recipe.frozen, hyper.dropout)
     output, feature_map, statistics = classifier.apply(variables, inputs, recipe.dtype, training)
 
     logits, misplaced = output.logits, jnp.zeros(())
-    if locates:
+    if masks is not None and output.patches is not None:
+        background = classifier.background
         logits = pointed_logits(output.patches, masks, labels, background)[:, : classifier.classes]
         misplaced = patch_loss(output.patches, masks, labels, background)
     elif masks is not None:
         misplaced = mask_loss(feature_map, masks)
+    answers = output.logits
+    if size := recipe.bag_slices:
+        logits = answers = top_k(answers.reshape(-1, size, classifier.classes))
+        labels = labels[::size]
     targets = jax.nn.one_hot(labels, classifier.classes)
     losses = recipe.loss(logits, optax.smooth_labels(targets, settings.label_smoothing))
     penalty = output.penalty + settings.mask_weight * misplaced
     loss = (losses * hyper.class_weights[labels]).mean() + penalty
-    return loss, ((output.logits.argmax(1) == labels).mean(), flatten_dict(statistics))
+    return loss, ((answers.argmax(1) == labels).mean(), flatten_dict(statistics))
 
 
 def train_step(

@@ -111,7 +111,8 @@ def add_callbacks(app: Dash, predictor: Predictor) -> None:
             for r in reply["results"]
             if r["kind"] == "volume" and r["path"] == slices[0]["volume"]
         )
-        return page.show_result(slices[(number or 1) - 1], next(summaries, None), bool(heat))
+        shown = slices[(number or 1) - 1]
+        return page.show_result(predictor, shown, next(summaries, None), bool(heat))
 
     app.clientside_callback(
         "(_, reply) => ({content: reply.csv, filename: 'predictions.csv', type: 'text/csv'})",
@@ -128,7 +129,7 @@ def create_app(predictor: Predictor) -> flask.Flask:
     app = Dash(
         __name__, server=False, assets_folder=assets, title="bt_jax", prevent_initial_callbacks=True
     )
-    app.layout = page.layout(predictor.model.about)
+    app.layout = page.layout(predictor)
     add_callbacks(app, predictor)
     app.init_app(server)
     return server

@@ -4,6 +4,7 @@ from typing import Any
 
 from dash import dcc, html
 
+from bt_jax.inference.predictor import Predictor
 from bt_jax.web.service import NOTICE
 
 FACTS = {
@@ -18,11 +19,12 @@ FACTS = {
 }
 
 
-def layout(about: dict[str, Any]) -> html.Main:
-    synthetic = " This model was trained on synthetic phantoms." * about["synthetic"]
+def layout(predictor: Predictor) -> html.Main:
+    about = predictor.model.about
+    synthetic = " This model was trained on synthetic phantoms." if about["synthetic"] else ""
     controls = [
         dcc.Dropdown(id="scan", clearable=False, searchable=False),
-        dcc.Checklist(["Heat map"], [], id="heat"),
+        dcc.Checklist(["Heat map"], ["Heat map"] if predictor.locates else [], id="heat"),
         html.Button("Download CSV", id="save"),
     ]
     slider = dcc.Slider(1, 1, 1, value=1, id="slice", marks=None)
@@ -66,30 +68,32 @@ def table(rows: list[list[Any]]) -> html.Table:
     return html.Table(html.Tbody([html.Tr([html.Td(cell) for cell in row]) for row in rows]))
 
 
-def show_result(result: dict[str, Any], volume: dict[str, Any] | None, with_heat: bool) -> html.Div:
+def show_result(
+    predictor: Predictor, result: dict[str, Any], volume: dict[str, Any] | None, with_heat: bool
+) -> html.Div:
     views, called = result["pictures"], result["prediction"]
     main, caption = views["image"], result["path"]
     if with_heat and "heat" in views:
-        main, caption = views["heat"], f"{caption}, with Grad-CAM for {called}"
+        own = "with where the model sees a tumour. The white line marks even odds."
+        shown = own if predictor.locates else f"with Grad-CAM for {called}"
+        main, caption = views["heat"], f"{caption}, {shown}"
     elif with_heat:
         caption += ". This model votes among neighbours, so it has no gradient and no heat map."
     ranked = sorted(result["probabilities"].items(), key=lambda pair: -pair[1])
     text: list[Any] = [html.H2(called, id="prediction")]
     if result["unfamiliar"]:
-        text.append(
-            html.P(
-                "This is unlike the training images. Do not trust the answer.", className="warning"
-            )
-        )
-    text += [
-        table([[name, html.Progress(value=str(p), max="1"), f"{p:.1%}"] for name, p in ranked]),
-        html.P(f"Conformal prediction set: {', '.join(result['prediction_set'])}."),
-    ]
+        text.append(html.P(f"Do not trust the answer: {result['warning']}.", className="warning"))
+    text.append(
+        table([[name, html.Progress(value=str(p), max="1"), f"{p:.1%}"] for name, p in ranked])
+    )
+    if result["prediction_set"]:
+        text.append(html.P(f"Conformal prediction set: {', '.join(result['prediction_set'])}."))
     if volume is not None:
-        mean = volume["probabilities"][volume["prediction"]]
-        text.append(
-            html.P(f"Whole volume, as the mean of its slices: {volume['prediction']} ({mean:.1%}).")
+        how = (
+            "from its most telling slices" if predictor.model.bags else "as the mean of its slices"
         )
+        chance = volume["probabilities"][volume["prediction"]]
+        text.append(html.P(f"Whole volume, {how}: {volume['prediction']} ({chance:.1%})."))
     if result["members"]:
         votes = [
             [

@@ -1,6 +1,7 @@
 """From uploaded files to answers, for the page and the API alike. Nothing is kept."""
 
 import io
+import itertools
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -9,15 +10,17 @@ import numpy as np
 import pandas as pd
 
 from bt_jax.data import crop
-from bt_jax.data.tables import write_csv
+from bt_jax.data.csv_files import write_csv
+from bt_jax.data.formats.volumes import join_pair, pair_of
 from bt_jax.errors import UserError
-from bt_jax.inference.inputs import Slice, slices_of
+from bt_jax.inference.assessor import Assessment
+from bt_jax.inference.inputs import Slice, in_series_order, slices_of
 from bt_jax.inference.maps import overlay
-from bt_jax.inference.predictor import Assessment, Predictor
+from bt_jax.inference.predictor import Predictor
 from bt_jax.reports.pages import jpeg_uri
 
 MAX_UPLOAD_BYTES = 64 * 2**20
-MAX_SLICES = 256
+MAX_SLICES = 512
 PICTURE_SIDE = 420
 NOTICE = "For research only, not for diagnosis."
 TOO_LARGE = f"The upload is past the limit of {MAX_UPLOAD_BYTES >> 20} MB."
@@ -26,16 +29,27 @@ TOO_LARGE = f"The upload is past the limit of {MAX_UPLOAD_BYTES >> 20} MB."
 TURN = threading.Lock()
 
 
+def as_scans(files: Iterable[tuple[str, bytes]]) -> dict[str, bytes]:
+    """Each upload under its own name, since two patients' files may share one. Pairs are joined."""
+    contents: dict[str, bytes] = {}
+    for name, content in files:
+        names = itertools.chain([name], (f"({number}) {name}" for number in itertools.count(2)))
+        contents[next(own for own in names if own not in contents)] = content
+    for pair in set(filter(None, (pair_of(name, contents.__contains__) for name in contents))):
+        contents[pair[0]] = join_pair(pair[0], contents[pair[0]], contents.pop(pair[1], b""))
+    return contents
+
+
 def read_uploads(files: Iterable[tuple[str, bytes]]) -> tuple[list[Slice], list[str]]:
     slices, errors = [], []
-    for name, content in files:
+    for name, content in as_scans(files).items():
         try:
             slices += slices_of(name, content)
         except UserError as error:
             errors.append(f"{name}: {error}")
         if len(slices) > MAX_SLICES:
             return [], [f"The upload is past the limit of {MAX_SLICES} slices."]
-    return slices, errors
+    return list(in_series_order(slices)), errors
 
 
 def pictures(
@@ -50,7 +64,7 @@ def pictures(
 def as_result(predictor: Predictor, row: dict[str, Any]) -> dict[str, Any]:
     probabilities = {name: row.pop(f"p_{name}") for name in predictor.classes}
     (chosen,) = predictor.model.calibration.sets(np.array([list(probabilities.values())]))
-    names = np.array(predictor.classes)[chosen].tolist() if row["kind"] == "slice" else []
+    names = np.array(predictor.classes)[chosen].tolist() if row["prediction_set"] else []
     return row | {"probabilities": probabilities, "prediction_set": names}
 
 
@@ -68,8 +82,8 @@ def answer(
         reply: dict[str, Any] = {"results": [], "errors": errors, "notice": NOTICE}
         if not slices:
             return reply
-        assessment = predictor.assess([piece.image for piece in slices])
-        table = predictor.table(predictor.rows(slices, assessment))
+        assessment = predictor.assess([s.image for s in slices], [s.warning for s in slices])
+        table = predictor.table(predictor.findings(slices, assessment))
         reply["results"] = [as_result(predictor, row) for row in table.to_dict("records")]
         for index, (piece, result) in enumerate(zip(slices, reply["results"], strict=False)):
             result["position"] = piece.position

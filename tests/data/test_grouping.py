@@ -74,14 +74,16 @@ def test_real_ds3_images_are_linked_to_their_patients():
 
 
 @needs_real_data
-@pytest.mark.parametrize("shift", [0, 1])
-def test_only_the_publishers_own_folds_are_left_as_they_are(tmp_path, shift):
+@pytest.mark.parametrize("as_published", [False, True])
+def test_ds1s_folds_leave_relatives_out_unless_asked(tmp_path, as_published):
     table = pd.read_csv(REAL / "ds1/labels.csv", dtype=str)[::12]
     table = table.assign(path=[REAL / "ds1" / path for path in table["path"]])
-    table.assign(fold=table["fold"].astype(int) + shift).to_csv(tmp_path / "t.csv", index=False)
+    table.to_csv(tmp_path / "t.csv", index=False)
     dataset = read(tmp_path / "t.csv")
-    splits = make_splits(dataset, SplitSettings(), True, 0)
-    assert len(splits) == 5 and any(len(split.left_out) for split in splits) == bool(shift)
+    splits = make_splits(dataset, SplitSettings(folds_as_published=as_published), True, 0)
+    assert [set(table["fold"].iloc[split.test]) for split in splits] == [{n} for n in "12345"]
+    is_leaky = any(set(dataset.groups[s.known]) & set(dataset.groups[s.test]) for s in splits)
+    assert is_leaky == as_published
     for split in splits:  # MR040240 and MR040240B are one person in our own validation split
         people = table["patient"].map(grouping.person).to_numpy()
         assert not set(people[split.train]) & set(people[split.validation])

@@ -9,8 +9,9 @@ from kagglehub.handle import parse_dataset_handle
 from kagglesdk import kaggle_env
 
 from bt_jax import downloads
-from bt_jax.data import archives, public
+from bt_jax.data import public
 from bt_jax.data.dataset import pixels
+from bt_jax.data.layouts import archives
 from bt_jax.errors import UserError
 from bt_jax.runs.planning import find_data
 from tests.helpers import head, put_images, read, tiny_settings, write_figshare_slice, write_matlab
@@ -147,7 +148,7 @@ def test_kaggles_sets_are_pinned_to_a_version():
 
 
 def test_a_download_of_another_size_is_noted(phantoms, monkeypatch):
-    monkeypatch.setattr(public, "from_kaggle", lambda _: phantoms)
+    monkeypatch.setattr(downloads, "from_kaggle", lambda _: phantoms)
     notes = find_data(tiny_settings("", data__name="ds2"), []).notes
     assert f"ds2 should have 3,264 images, but {phantoms} holds 128." in notes
 

@@ -84,6 +84,20 @@ def test_three_groups_in_each_class_are_enough():
         assert all(set(data.labels[rows]) == {0, 1} for rows in split[:3])
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_few_groups_still_fill_every_fold(seed):
+    rng = np.random.default_rng(seed)
+    groups = np.arange(11).repeat(rng.integers(1, 30, 11))
+    assert set(assign_groups(groups % 3, groups, [0.2] * 5, seed)) == set(range(5))
+
+
+def test_a_test_folder_that_is_to_be_kept_must_exist():
+    with pytest.raises(UserError, match="no folder named Testing"):
+        make_splits(
+            random_dataset(np.random.default_rng(0)), SplitSettings(keep_test_folder=True), True, 0
+        )
+
+
 def test_too_little_data_is_named():
     with pytest.raises(UserError, match=r"too few independent groups.*0: 1, 1: 1"):
         make_splits(dataset([0, 0, 1, 1], [0, 0, 1, 1]), SplitSettings(), True, 0)

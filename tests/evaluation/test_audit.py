@@ -9,7 +9,7 @@ from bt_jax.cli import audit
 from bt_jax.data.splits import make_splits
 from bt_jax.errors import UserError
 from bt_jax.settings import SplitSettings
-from tests.helpers import head, put_images, read
+from tests.helpers import head, label_table, put_images, read
 
 
 def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
@@ -28,7 +28,6 @@ def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
     assert images["flags"].value_counts().to_dict() == {
         "": 22,
         "copy under another label": 3,
-        "blank": 1,
     }
     assert images.query("copy_in_other == 'x/copy.jpg'").index.tolist() == ["Training/<b>/1.png"]
     given, grouped = pd.read_csv(out / "tables/splits.csv").to_dict("records")
@@ -36,7 +35,9 @@ def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
         given["Nearest neighbour on pixels, %"] >= 87.5 and grouped["With a copy in training"] == 0
     )
     page = (out / "report.html").read_text()
-    assert "broken.jpg" in page and "&lt;b&gt;" in page and "<b>" not in page
+    assert (
+        "broken.jpg" in page and "blank.png" in page and "&lt;b&gt;" in page and "<b>" not in page
+    )
 
     repaired = read(out / "split.csv")
     (split,) = make_splits(repaired, SplitSettings(), True, 5)
@@ -51,3 +52,12 @@ def test_a_single_image_can_be_audited(tmp_path, capsys):
     put_images(tmp_path, ["data/a/1.png"])
     audit.main([str(tmp_path / "data"), f"--out={tmp_path / 'out'}"])
     assert "only one class" in capsys.readouterr().out
+
+
+def test_the_repaired_split_keeps_masks_and_other_columns(phantoms, tmp_path):
+    table = label_table(phantoms).assign(mask="m.png", Site=lambda t: t.index % 2)
+    table.to_csv(tmp_path / "labels.csv", index=False)
+    audit.main([str(tmp_path / "labels.csv"), f"--out={tmp_path / 'out'}"])
+    repaired = read(tmp_path / "out/split.csv")
+    assert {mask.resolve() for mask in repaired.rows["mask"]} == {tmp_path / "m.png"}
+    assert repaired.column("site").tolist() == ["0", "1"] * 64

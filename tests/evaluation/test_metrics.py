@@ -122,3 +122,12 @@ def test_with_few_groups_the_sets_cover_every_calibration_row():
     fit = calibrate(probabilities, labels, np.arange(300) % 5, 0.9)
     sets = fit.sets(fit.apply(probabilities))
     assert sets[np.arange(300), labels].all() and not sets.all()
+
+
+def test_the_roc_curve_is_scikit_learns():
+    from sklearn.metrics import roc_curve
+
+    rng = np.random.default_rng(0)
+    scores, positive = rng.random(50).round(1), rng.random(50) < 0.4
+    expected = roc_curve(positive, scores, drop_intermediate=False)[:2]
+    np.testing.assert_allclose(metrics.roc_points(scores, positive), expected)

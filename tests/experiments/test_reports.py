@@ -5,10 +5,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from bt_jax import store
-from bt_jax.cli import evaluate, report
+from bt_jax import Predictor, store
+from bt_jax.cli import audit, evaluate, report
+from bt_jax.data.sketches import sketch
 from bt_jax.errors import UserError
-from tests.helpers import RELEASED, head, run, tiny_settings
+from bt_jax.runs.outside import training_overlap
+from tests.helpers import RELEASED, head, read, run, tiny_settings
 
 
 def test_class_names_stay_text_in_pages_tables_and_latex(trained):
@@ -73,6 +75,29 @@ def test_outside_images_that_overlap_training_are_scored_apart(trained, tmp_path
     shutil.move(data / "Glioma", data / "lymphoma")
     with pytest.raises(UserError, match="does not know lymphoma"):
         evaluate.main(arguments)
+
+
+def test_evaluate_notices_the_turned_copies_that_the_audit_does(trained, tmp_path):
+    split = pd.read_csv(trained / "split.csv").query("part == 'train' and label == 'glioma'")
+    (tmp_path / "data/glioma").mkdir(parents=True)
+    for n, path in enumerate(split["path"][:12]):
+        image = cv2.resize(cv2.imread(path, 0), (160, 160))
+        turn = cv2.getRotationMatrix2D((79.5, 79.5), 12 + 7 * n, 1)
+        cv2.imwrite(tmp_path / f"data/glioma/{n}.png", cv2.warpAffine(image, turn, (160, 160)))
+    cv2.imwrite(tmp_path / "data/glioma/new.png", head(100))
+    data = str(tmp_path / "data")
+    evaluate.main([f"--model={trained / 'model'}", data, f"--out={tmp_path / 'scored'}"])
+    audit.main([data, f"--against={trained.parent / 'labels.csv'}", f"--out={tmp_path / 'audit'}"])
+    audited = pd.read_csv(tmp_path / "audit/images.csv")["copy_in_other"].notna().tolist()
+    noticed = pd.read_csv(tmp_path / "scored/predictions.csv")["overlaps_training"].tolist()
+    assert noticed == audited == [True] * 12 + [False]
+
+
+def test_a_released_model_still_knows_its_training_images(phantoms):
+    assert list(Predictor.load(RELEASED / "format_2/mirrored").model.seen) == ["sketches"]
+    dataset = read(phantoms)
+    seen = {"sketches": sketch(dataset.heads[:3])}
+    assert training_overlap(dataset, seen)[1].tolist() == (dataset.groups == 0).tolist()
 
 
 @pytest.mark.parametrize("version", ["format_1", "format_2"])

@@ -122,22 +122,24 @@ def test_a_folder_is_never_reused_for_another_run(finished, phantoms, tmp_path):
 
 
 def test_slices_without_a_relative_in_training_are_scored_apart(
-    finished, phantoms, tmp_path, monkeypatch, no_figures
+    finished, phantoms, tmp_path, no_figures
 ):
     assert not finished[1]["subsets"]
-    monkeypatch.setattr("bt_jax.data.splits.is_figshare_partition", lambda _: True)
     table = label_table(phantoms).query("patient != ''")
     table = table.assign(fold=table["patient"].str[-1].astype(int) % 2)
     table.loc[table["path"].str.endswith("-0-0.png"), "fold"] = 1
     table.to_csv(tmp_path / "labels.csv", index=False)
-    settings = tiny_settings(tmp_path / "labels.csv", members=("tiny",), train__epochs=0)
+    settings = tiny_settings(
+        tmp_path / "labels.csv", members=("tiny",), train__epochs=0, split__folds_as_published=True
+    )
     (apart,) = run(settings, tmp_path / "run")["subsets"].values()
 
     predictions = pd.read_csv(tmp_path / "run/predictions.csv")
     new = predictions[~predictions["path"].str.contains(r"-0-\d\.png")]
     assert apart["count"] == len(new) == len(table) - 12
     assert apart["accuracy"] == pytest.approx((new["label"] == new["prediction"]).mean())
-    assert "without a relative in training (108)" in (tmp_path / "run/report.html").read_text()
+    page = (tmp_path / "run/report.html").read_text()
+    assert "without a relative in training (108)" in page and "as published, optimistic" in page
 
 
 def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, no_figures):
@@ -160,7 +162,9 @@ def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(
 
 def test_a_network_that_never_beats_its_start_is_an_error(phantoms, tmp_path):
     settings = tiny_settings(phantoms, train__epochs=0, train__head_learning_rate=0.0)
-    with pytest.raises(UserError, match=r"tiny, wider learned nothing.*train.head_learning_rate \(0\)"):
+    with pytest.raises(
+        UserError, match=r"tiny, wider learned nothing.*train.head_learning_rate \(0\)"
+    ):
         run(settings, tmp_path)
 
 

@@ -57,7 +57,7 @@ def test_a_knn_says_why_it_has_no_heat_map():
     (result,) = answer(
         Predictor.load(RELEASED / "format_1/neighbours"), [("a.png", PNG)], for_page=True
     )["results"]
-    assert "no gradient" in str(show_result(result, None, with_heat=True))
+    assert "no gradient" in str(show_result(predictor, result, None, with_heat=True))
 
 
 @pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")

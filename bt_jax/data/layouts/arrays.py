@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bt_jax import store
-from bt_jax.data import decoding
+from bt_jax.data.formats.scan import LUMA, check_size
+from bt_jax.data.intensity import stretch
 from bt_jax.data.listing import Entry, Listing
 from bt_jax.errors import UserError
 
@@ -25,12 +26,12 @@ def as_slice(image: Any) -> np.ndarray:
     ):
         raise UserError(f"{SHAPES} of numbers, but one is {pixels.dtype} {pixels.shape}.")
     try:
-        decoding.check_size(1, *pixels.shape[:2])
+        check_size(1, *pixels.shape[:2])
     except UserError as error:
         raise UserError(f"{SHAPES}, but one is {error}.") from error
     if pixels.shape[2:] == (3,):
-        return decoding.stretch(pixels @ decoding.LUMA)
-    return decoding.stretch(np.ascontiguousarray(pixels.reshape(pixels.shape[:2])))
+        return stretch(pixels @ LUMA)
+    return stretch(pixels.reshape(pixels.shape[:2]))
 
 
 def as_names(values: Any, what: str, count: int) -> list[str]:
@@ -69,6 +70,5 @@ def list_arrays(images: Any, labels: Any, groups: Any, masks: Any) -> Listing:
             raise UserError("There must be one (h, w) mask for each image, of that image's size.")
         mask_files = write_pictures([(np.asarray(mask) > 0).astype(np.uint8) for mask in masks])
     rows = enumerate(zip(write_pictures(slices), names, patients, mask_files, strict=True))
-    return Listing(
-        [Entry(str(n), file, label, who, mask=mask) for n, (file, label, who, mask) in rows]
-    )
+    entries = [Entry(str(n), file, label, who, mask=mask) for n, (file, label, who, mask) in rows]
+    return Listing(entries, keeps_blanks=True)

@@ -41,6 +41,8 @@ def extract(path: Path, folder: Path) -> None:
                 f"{path} does not fit in {folder}. Point BT_JAX_CACHE at a larger disk."
             )
         targets = [folder / member_path(path, member) for member in members]
+        if len(set(targets)) < len(targets):
+            raise UserError(f"{path} holds two files of one name. Pack it again without one.")
         for member, target in zip(members, targets, strict=True):
             target.parent.mkdir(parents=True, exist_ok=True)
             with archive.open(member) as packed, target.open("wb") as unpacked:

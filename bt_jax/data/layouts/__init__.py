@@ -1,0 +1,1 @@
+"""How folders, tables, archives and arrays give their images labels and patients."""
