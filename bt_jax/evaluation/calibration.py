@@ -33,11 +33,13 @@ def tempered_logs(probabilities: np.ndarray, temperature: float) -> np.ndarray:
     return log_softmax(np.log(np.maximum(probabilities.astype(float), 1e-30)) / temperature, -1)
 
 
-def cutoff_for(scores: np.ndarray, share: float) -> float:
-    """The highest probability that this share of one class's `scores` lie above."""
-    ordered = np.sort(scores)[::-1]
-    last = ordered[math.ceil(round(share * len(scores), 9)) - 1]
-    return float(last * (1 - 1e-4))  # room for rounding between platforms
+def cutoff_for(scores: np.ndarray, is_own: np.ndarray, share: float) -> float:
+    """A threshold on one class's (rows,) probabilities that `share` of its own rows just pass.
+
+    It lies halfway to the next lower row, so that rounding changes no answer.
+    """
+    last = np.sort(scores[is_own])[-math.ceil(round(share * is_own.sum(), 9))]
+    return float(last + scores.max(initial=0, where=scores < last)) / 2
 
 
 def calibrate(

@@ -38,9 +38,9 @@ def with_cutoff(job: Job, calibration: Calibration, validation: np.ndarray) -> C
     if not (target := settings.target_sensitivity or settings.target_specificity):
         return calibration
     label = positive if settings.target_sensitivity else 1 - positive
-    if not len(scores := validation[job.validation_labels == label, label]):
+    if not (is_own := job.validation_labels == label).any():
         raise UserError(f"No validation row is {job.dataset.classes[label]}, so no threshold fits.")
-    cutoff = cutoff_for(scores, target)
+    cutoff = cutoff_for(validation[:, label], is_own, target)
     return calibration._replace(cutoff=cutoff if label == positive else 1 - cutoff)
 
 

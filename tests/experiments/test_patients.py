@@ -20,7 +20,7 @@ ONE = {"members": ["tiny"], "pipeline": "fine_tune", "train.patience": 0}
 
 def test_bags_beat_the_mean_of_slices_and_predict_gives_each_patient_a_row(tmp_path, no_figures):
     data = write_volumes(tmp_path, 60, ("notumor", "meningioma"))
-    changes = ONE | {"train.head_epochs": 0, "train.epochs": 12, "split.test_fraction": 0.4}
+    changes = ONE | {"train.head_epochs": 0, "train.epochs": 40, "split.test_fraction": 0.4}
     pooled = bt_jax.train(TINY, data, tmp_path / "bags", changes)
     averaged = bt_jax.train(TINY, data, tmp_path / "mean", changes | {"train.bags": "off"})
     ours, mean = (run.metrics["test"]["per_patient"]["accuracy"] for run in (pooled, averaged))

@@ -54,9 +54,8 @@ def test_wrong_uploads_get_a_4xx_and_the_server_carries_on(url):
 
 
 def test_a_knn_says_why_it_has_no_heat_map():
-    (result,) = answer(
-        Predictor.load(RELEASED / "format_1/neighbours"), [("a.png", PNG)], for_page=True
-    )["results"]
+    predictor = Predictor.load(RELEASED / "format_1/neighbours")
+    (result,) = answer(predictor, [("a.png", PNG)], for_page=True)["results"]
     assert "no gradient" in str(show_result(predictor, result, None, with_heat=True))
 
 
