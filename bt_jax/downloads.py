@@ -119,6 +119,13 @@ def from_hub(repository: str, name: str) -> Path:
     raise UserError(f"huggingface.co/{repository} sent a damaged {name}: its SHA-256 is wrong.")
 
 
+def lost_files(folder: Path) -> list[str]:
+    """Those that a folder in another program's cache held when we first saw it, at that size."""
+    sizes = {name: path.stat().st_size for name, path in store.files(folder).items()}
+    entry = store.stored("downloads", str(folder), lambda f: store.write_json(f / "sizes", sizes))
+    return [n for n, size in store.read_json(entry / "sizes").items() if sizes.get(n) != size]
+
+
 def from_kaggle(handle: str) -> Path:
     """A data set in kagglehub's cache. With a version in `handle`, that needs no network."""
     from unittest import mock
@@ -127,9 +134,9 @@ def from_kaggle(handle: str) -> Path:
     from kagglehub.config import get_cache_folder
     from kagglehub.exceptions import DataCorruptionError
 
-    def attempt() -> Path:
-        try:
-            return Path(kagglehub.dataset_download(handle))  # it resumes its partial archive
+    def attempt(afresh: bool = False) -> Path:
+        try:  # it resumes its partial archive
+            return Path(kagglehub.dataset_download(handle, force_download=afresh))
         except DataCorruptionError as error:
             raise BadReply("The archive's MD5 is wrong.") from error
 
@@ -139,4 +146,8 @@ def from_kaggle(handle: str) -> Path:
         with contextlib.suppress(OSError):  # a read-only cache needs no lock
             stack.enter_context(FileLock(Path(get_cache_folder(), f"{store.digest(handle)}.lock")))
         stack.enter_context(mock.patch.object(requests.Session, "send", impatient))
-        return with_retries(attempt)
+        folder = with_retries(attempt)
+        if lost := lost_files(folder):
+            progress.say(f"{folder} is damaged ({lost[0]} is missing or cut). Fetching it again.")
+            folder = with_retries(lambda: attempt(afresh=True))
+        return folder

@@ -44,12 +44,25 @@ def short_fine_tune(config: ConfigDict) -> None:
     config.augment.update(horizontal_flip=True, brightness=(0.85, 1.15))
 
 
+def cnn(config: ConfigDict, quick: bool) -> ConfigDict:
+    """Our recipe without the locating head, which is faster (docs/methods/best.md)."""
+    short_fine_tune(config)
+    config.train.mask_weight, config.mirror_at_test = 0.5, True
+    if quick:
+        config.members, config.train.frozen_convolutions = ("mobilenetv2_100",), 5
+    else:
+        config.pipeline, config.split.inner_folds = "ensemble", 4
+        config.members = ("tf_efficientnetv2_s", "mobilenetv2_100", "densenet121")
+        config.train.update(epochs=20, learning_rate=5e-4)
+    return config
+
+
 def best(config: ConfigDict, quick: bool) -> ConfigDict:
     """Find the tumour, then name it (docs/methods/best.md)."""
     config.pipeline, config.members = "fine_tune", ("dinov2_small",)
     config.data.normalization = "tissue"
     config.head.update(pooling="locate", input_dropout=0.1)
-    config.train.update(head_epochs=0, epochs=4, batch_size=16, frozen_share=0.51)
+    config.train.update(head_epochs=0, epochs=4, batch_size=16, frozen_share=0.51)  # 6 of 12 blocks
     config.train.update(learning_rate=1e-4, head_rate_factor=20.0, schedule="one_cycle")
     config.train.update(weight_decay=0.05, label_smoothing=0.1, clip_norm=2.0, mask_weight=8.0)
     config.augment.update(probability=1.0, rotation=20.0, zoom=0.18, shift=0.06)
@@ -64,12 +77,13 @@ def best(config: ConfigDict, quick: bool) -> ConfigDict:
 
 def pso_ensemble(name: str, variant: str, members: tuple[str, ...]) -> ConfigDict:
     """The ensemble paper's recipe for one of its three data sets (docs/methods/pso_ensemble.md)."""
-    config, variants = new_config(name, variant, ("quick", "paper", "search", "best"))
+    config, variants = new_config(name, variant, ("quick", "paper", "search", "best", "cnn"))
     config.data.name = name
-    if "best" in variants:
-        if variants - {"best", "quick"}:
-            raise UserError("The variant `best` is our own recipe, and goes only with `quick`.")
-        return best(config, "quick" in variants)
+    for own, recipe in (("best", best), ("cnn", cnn)):
+        if own in variants and variants - {own, "quick"}:
+            raise UserError(f"The variant `{own}` is our own recipe, and goes only with `quick`.")
+        if own in variants:
+            return recipe(config, "quick" in variants)
     config.members = members
     config.head.update(units=(256,), dropout=0.3)
     config.train.update(batch_size=16, head_epochs=5, head_learning_rate=1e-3)

@@ -28,10 +28,11 @@ def empty_cache(tmp_path, monkeypatch):
     return tmp_path / "cache"
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    """Drawing takes most of a tiny run's time."""
-    monkeypatch.setattr("bt_jax.reports.report.draw_figures", lambda *_: defaultdict(str))
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch, request):
+    """Drawing takes most of a tiny run's time. Shared runs, commands and marked tests draw."""
+    if not request.node.get_closest_marker("draws"):
+        monkeypatch.setattr("bt_jax.reports.report.draw_figures", lambda *_: defaultdict(str))
 
 
 @pytest.fixture(scope="session")

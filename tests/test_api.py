@@ -25,7 +25,7 @@ def arrays(phantoms):
     return np.stack([cv2.imread(path, 0) for path in table["path"]]), table
 
 
-def test_arrays_of_any_dtype_train_as_their_files_do(arrays, tmp_path, no_figures):
+def test_arrays_of_any_dtype_train_as_their_files_do(arrays, tmp_path):
     images, table = arrays
     table.to_csv(tmp_path / "labels.csv", index=False)
     config = tiny.get_config()
@@ -44,7 +44,7 @@ def test_arrays_of_any_dtype_train_as_their_files_do(arrays, tmp_path, no_figure
         np.testing.assert_allclose(found, expected[: len(found)], atol=1e-5)
 
 
-def test_runs_on_one_split_line_up_without_the_cache(arrays, tmp_path, empty_cache, no_figures):
+def test_runs_on_one_split_line_up_without_the_cache(arrays, tmp_path, empty_cache):
     images, table = arrays
     numbers = pd.factorize(table["label"], sort=True)[0]
     data = bt_jax.Dataset.from_arrays(images, numbers.astype(float), table["patient"])
@@ -107,7 +107,7 @@ class Transformer(models.Network):
         )
 
 
-def test_a_users_transformer_starts_freezes_and_trains(phantoms, tmp_path, monkeypatch, no_figures):
+def test_a_users_transformer_starts_freezes_and_trains(phantoms, tmp_path, monkeypatch):
     spec = models.BackboneSpec(Transformer(), weights=models.HubWeights("a/b"), input_size=32)
     monkeypatch.setitem(models.BACKBONES, "transformer", spec)
     start = models.load_backbone("transformer", random_seed=0)

@@ -120,6 +120,12 @@ def test_a_file_that_is_damaged_in_the_hubs_cache_is_replaced(host, start):
     intact(start())
 
 
+@only("kaggle")
+def test_a_file_that_is_missing_from_kaggles_cache_comes_back(host, start):
+    intact(start()).unlink()
+    intact(start())
+
+
 @only("hub")
 def test_a_hub_that_always_sends_damage_is_an_error(host, start):
     host.faults = ["damage"] * 2

@@ -39,9 +39,7 @@ def test_every_kind_has_a_short_example():
 
 
 @pytest.mark.parametrize("title", EXAMPLES)
-def test_an_example_changes_the_answers_and_its_model_gives_them(
-    title, phantoms, tmp_path, no_figures
-):
+def test_an_example_changes_the_answers_and_its_model_gives_them(title, phantoms, tmp_path):
     (tmp_path / "mine.py").write_text(code := EXAMPLES[title])
     base, small = (
         ("ds3:quick", SMALL) if "ds3" in code else ("resnet18", SMALL | {"members": ["tiny"]})

@@ -52,7 +52,7 @@ class Another(Mine):
 
 
 @pytest.fixture
-def train(phantoms, tmp_path, no_figures, monkeypatch):
+def train(phantoms, tmp_path, monkeypatch):
     monkeypatch.setitem(models.BACKBONES, "mine", models.BackboneSpec(Mine(), input_size=32))
 
     def train(name, **changes):
@@ -97,6 +97,16 @@ def test_an_edit_to_the_packages_loss_is_trained_again_and_poisons_nothing(train
         assert "features (1 of 1)" in reused and "networks" not in reused
     assert np.array_equal(train("restored"), before)
     assert "networks (1 of 1)" in capsys.readouterr().err
+
+
+def test_registering_other_code_trains_nothing_again(train, monkeypatch):
+    train("run")
+    entries = stored("*")
+    monkeypatch.setitem(models.BACKBONES, "another", models.BackboneSpec(Another()))
+    monkeypatch.setitem(extensions.LOSSES, "another", helper)
+    train("run")
+    train("again")
+    assert stored("*") == entries
 
 
 def test_a_loss_that_reads_the_environment_is_traced(train, monkeypatch):

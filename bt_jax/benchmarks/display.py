@@ -29,7 +29,7 @@ def as_text(work: Work, rows: list[dict[str, Any]]) -> str:
         } | ({"quality": f"{row['quality']:.6g}"} if work.quality else {})
 
     timed = {row["name"]: cells(row) for row in rows if "seconds" in row}
-    lines = ["", work.title + f" (quality is {work.quality})" * bool(work.quality)]
+    lines = ["", f"{work.title} (quality is {work.quality})" if work.quality else work.title]
     lines += [pd.DataFrame(timed).T.to_string()] if timed else []
     lines += [f"{row['name']}: skipped, {row['skipped']}" for row in rows if "skipped" in row]
     return "\n".join(lines)

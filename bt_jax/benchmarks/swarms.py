@@ -149,7 +149,7 @@ def swarm_work(case: Case, own: Predictions | None = None) -> Work:
     if predictions:
         makers[early] = partial(ours, case, predictions, GAP)
     makers |= {peer.__name__: partial(peer, case, predictions) for peer in (evosax, pyswarms)}
-    swarms = f"{case.swarms:,} swarms × " * (case.swarms > 1)
+    swarms = f"{case.swarms:,} swarms × " if case.swarms > 1 else ""
     return Work(
         f"{problem}, {swarms}{case.particles:,} particles × {case.iterations:,} iterations",
         case.swarms * case.particles * case.iterations,

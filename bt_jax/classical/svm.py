@@ -46,9 +46,9 @@ class Problem(NamedTuple):
 class Solution(NamedTuple):
     """Each field has one entry for each mask."""
 
-    accuracy: jax.Array  # pooled over all rows
-    converged: jax.Array
-    predictions: jax.Array  # for each row, an index into the sorted distinct labels
+    accuracy: jax.Array  # (masks,), pooled over all rows
+    converged: jax.Array  # (masks,) booleans
+    predictions: jax.Array  # (masks, rows): indices into the sorted distinct labels
 
 
 def prepare(features: ArrayLike, labels: ArrayLike, fold_of_row: ArrayLike) -> Problem:

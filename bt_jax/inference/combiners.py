@@ -39,9 +39,9 @@ class WeightedMean(NamedTuple):
 class LinearSVM(NamedTuple):
     """One-vs-one. A class scores its worst margin, which is positive only if it wins every pair."""
 
-    mask: np.ndarray
+    mask: np.ndarray  # (features,) booleans
     coefficients: np.ndarray  # (pairs, kept features); positive for a pair's first class
-    intercepts: np.ndarray
+    intercepts: np.ndarray  # (pairs,)
 
     def margins(self, features: np.ndarray) -> np.ndarray:
         """(rows, classes, rival classes), infinite where a class meets itself."""
@@ -72,11 +72,11 @@ class LinearSVM(NamedTuple):
 class Neighbours(NamedTuple):
     """k nearest neighbours among standardised training rows."""
 
-    mean: np.ndarray
-    scale: np.ndarray
-    rows: np.ndarray
-    labels: np.ndarray
-    k: np.ndarray
+    mean: np.ndarray  # (features,)
+    scale: np.ndarray  # (features,)
+    rows: np.ndarray  # (rows, features)
+    labels: np.ndarray  # (rows,)
+    k: np.ndarray  # ()
 
     def classify(self, features: np.ndarray) -> np.ndarray:
         from sklearn.neighbors import KNeighborsClassifier

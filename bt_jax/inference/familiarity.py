@@ -9,10 +9,10 @@ QUANTILE, MARGIN = 0.99, 1.25
 
 
 class Familiar(NamedTuple):
-    mean: np.ndarray
+    mean: np.ndarray  # (features,)
     directions: np.ndarray  # (components, features), orthonormal
     variances: np.ndarray  # along each direction, and last of what is left over
-    limit: np.ndarray
+    limit: np.ndarray  # (): the distance past which an input is unfamiliar
 
     def distances(self, features: np.ndarray) -> np.ndarray:
         """Squared Mahalanobis distances from the training features."""

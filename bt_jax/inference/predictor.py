@@ -165,7 +165,10 @@ class Predictor(Assessor):
         def slices() -> Iterator[Slice]:
             for item in progress.bar("Predicting", expand(paths), leave=False):
                 if isinstance(item, str) and item.lower().endswith(SUFFIXES):
-                    yield from from_table(Path(item))
+                    try:
+                        yield from from_table(Path(item))
+                    except UserError as error:
+                        on_error(error)
                 elif isinstance(found := read_slices(item), NotAScan):
                     no_scans.append(found)
                 elif isinstance(found, UserError):

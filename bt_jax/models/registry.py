@@ -17,6 +17,7 @@ from bt_jax.models.small_cnn import SmallCNN
 from bt_jax.models.spec import CAFFE, HALVES, IMAGENET, BackboneSpec, HubWeights, UrlWeights
 from bt_jax.models.vgg import VGG, VGGTop
 from bt_jax.models.xception import Xception
+from bt_jax.registry import Registry
 
 APACHE, BSD, MIT = "Apache-2.0", "BSD-3-Clause", "MIT"
 FC, CLASSIFIER, HEAD = LinearTop("fc"), LinearTop("classifier"), LinearTop("head.fc")
@@ -29,7 +30,7 @@ def timm(name: str) -> HubWeights:
 
 
 # fmt: off
-BACKBONES: dict[str, BackboneSpec] = {
+BACKBONES = Registry[BackboneSpec]("members", **{
     "resnet18": BackboneSpec(
         ResNet(depths=(2, 2, 2, 2), bottleneck=False), FC, timm("resnet18.a1_in1k"),
         licence=APACHE, gigamacs=1.8),
@@ -108,9 +109,8 @@ BACKBONES: dict[str, BackboneSpec] = {
         DINOv2(width=768), None, HubWeights("facebook/dinov2-base"),
         licence=APACHE, smallest_input=14, gigamacs=23.2),
     "small_cnn": BackboneSpec(SmallCNN(), None, None, 128, HALVES, "none", 16, gigamacs=0.06),
-}
+})
 # fmt: on
-PACKAGED = dict(BACKBONES)  # before a user adds to them
 
 ALIASES = {"resnetrs100": "resnetrs101", "mobilenetv2": "mobilenetv2_100", "2dcnn": "small_cnn"}
 

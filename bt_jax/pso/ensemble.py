@@ -25,11 +25,11 @@ MOST_UNROLLED = 8  # members; past this a matrix product mixes them faster
 
 
 class EnsembleFit(NamedTuple):
-    weights: jax.Array  # on the simplex
-    loss: jax.Array  # with shrinkage, its penalty is included
-    gap: jax.Array  # no weights have a loss under `loss - gap`
-    history: jax.Array
-    iterations: jax.Array
+    weights: jax.Array  # (models,), on the simplex
+    loss: jax.Array  # (): with shrinkage, its penalty is included
+    gap: jax.Array  # (): no weights have a loss under `loss - gap`
+    history: jax.Array  # (iterations,): the best loss after each
+    iterations: jax.Array  # (): how many were run
 
 
 def true_class(probabilities: ArrayLike, labels: ArrayLike) -> jax.Array:

@@ -31,10 +31,10 @@ class Search(NamedTuple):
 
 
 class Selection(NamedTuple):
-    mask: jax.Array
-    C: jax.Array
+    mask: jax.Array  # (features,) booleans
+    C: jax.Array  # ()
     accuracy: jax.Array  # the best of many on these folds, so optimistic: score it on other rows
-    history: jax.Array
+    history: jax.Array  # (generations run,): the best accuracy after each
     unconverged: int  # solves that stopped at the limit; those particles could not win
 
 

@@ -47,7 +47,7 @@ class Swarm(NamedTuple):
     positions: jax.Array
     velocities: jax.Array
     best_positions: jax.Array  # each particle's own best
-    best_costs: jax.Array
+    best_costs: jax.Array  # (particles,)
 
     def leader(self) -> jax.Array:
         return self.best_positions[:, self.best_costs.argmin()]
@@ -55,16 +55,16 @@ class Swarm(NamedTuple):
 
 class Flight(NamedTuple):
     swarm: Swarm
-    best: jax.Array
+    best: jax.Array  # (): the lowest cost so far
     history: jax.Array  # from the starting points on
     iterations: jax.Array
 
 
 class Minimum(NamedTuple):
-    position: jax.Array
-    cost: jax.Array
-    history: jax.Array  # the best cost after each iteration; level after an early stop
-    iterations: jax.Array  # how many were run
+    position: jax.Array  # (dimensions,)
+    cost: jax.Array  # ()
+    history: jax.Array  # (iterations,): the best cost after each; level after an early stop
+    iterations: jax.Array  # (): how many were run
 
 
 def scatter(key: jax.Array, space: Space, particles: int, start: jax.Array | None = None) -> Swarm:

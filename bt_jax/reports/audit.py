@@ -105,12 +105,12 @@ def repaired_table(dataset: Dataset, split: Split, folder: Path) -> pd.DataFrame
         whole = file and os.path.relpath(file.parent.resolve() / file.name, base)
         return Path(whole).as_posix() if whole else ""
 
-    frames = ("#" + rows["frame"].astype(str)).where(rows["is_volume"], "")
+    frames = ("#" + rows["frame"].astype(str)).where(rows["wanted"].notna(), "")
     rows["path"], rows["mask"] = rows["file"].map(from_base) + frames, rows["mask"].map(from_base)
     optional = [name for name in ("mask", "sequence") if any(rows[name])]
     table = rows[["path", "label", "patient", "group", "split", *optional]]
     others = pd.DataFrame(map(dict, rows["columns"])).drop(columns=table.columns, errors="ignore")
-    return table.join(others)[rows["split"] != ""]
+    return table.join(others)[rows["split"] != ""].drop_duplicates("path")  # a volume comes once
 
 
 def gallery(rows: pd.DataFrame, caption: str) -> list[Picture]:

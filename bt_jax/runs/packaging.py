@@ -21,16 +21,20 @@ from bt_jax.stages.outputs import evenly_spaced, outputs, predicting
 FAMILIAR_ROWS = 1000
 
 
+def training_features(job: Job, network: Network) -> np.ndarray:
+    """(rows, channels), for a sample of the training rows."""
+    return outputs(job, network, evenly_spaced(job.split.train, FAMILIAR_ROWS)).features
+
+
 def familiar(job: Job, member: Candidate) -> Familiar:
     """A network's own training rows seem more familiar than new ones, so they never set the limit.
 
     A refitted network has no other rows, and takes the limit of the trial that came before it.
     """
-    split = job.split
-    rows, unseen = evenly_spaced(split.train, FAMILIAR_ROWS), member.features.validation
+    unseen = member.features.validation[: len(job.split.validation)]
 
     def fit(network: Network) -> Familiar:
-        return fit_familiar(outputs(job, network, rows).features, unseen[: len(split.validation)])
+        return fit_familiar(training_features(job, network), unseen)
 
     of_trial = fit(member.trial)
     if member.network.is_frozen or member.network == member.trial:

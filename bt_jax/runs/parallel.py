@@ -17,9 +17,9 @@ import numpy as np
 from bt_jax import host, progress, store
 from bt_jax.pipelines import PIPELINES
 from bt_jax.pipelines.cvg_net import hidden_layer
-from bt_jax.pipelines.fusion import imagenet_outputs
+from bt_jax.pipelines.fusion import imagenet_network, imagenet_outputs
 from bt_jax.runs import cost
-from bt_jax.runs.packaging import familiar
+from bt_jax.runs.packaging import familiar, training_features
 from bt_jax.stages.candidates import train_candidate, trial_chains
 from bt_jax.stages.features import embeddings
 from bt_jax.stages.job import Job
@@ -41,6 +41,12 @@ class Workers(NamedTuple):
 
 def extract(job: Job, start: Start) -> None:
     embeddings(job, start, untrained(job, start).classifier)
+
+
+def extract_to_fuse(job: Job, start: Start, leads_the_model: bool) -> None:
+    imagenet_outputs(job, start)
+    if leads_the_model:
+        training_features(job, imagenet_network(job, start))
 
 
 def try_out(job: Job, start: Start, number: int) -> None:
@@ -76,7 +82,9 @@ def member_tasks(jobs: list[Job], start: Start) -> tuple[dict[str, Task], int]:
     """A member's tasks by name, and how many that run its backbone can go on at once."""
     first = jobs[0]
     if first.settings.pipeline == "fusion_svm":
-        return {start.name: Task(partial(imagenet_outputs, first, start))}, 1
+        return {
+            start.name: Task(partial(extract_to_fuse, first, start, start is first.starts[0]))
+        }, 1
     stages = plan_stages(first, start, untrained(first, start).classifier)
     extracting = {start.name: Task(partial(extract, first, start))}
     tasks = {} if stages[0].recipe.runs_backbone else extracting

@@ -10,7 +10,7 @@ from bt_jax.errors import UserError, suggest
 from bt_jax.models.backbone import random_variables
 from bt_jax.models.classifier import Classifier
 from bt_jax.models.layers import Variables
-from bt_jax.models.registry import BACKBONES, PACKAGED, canonical_name, find_spec
+from bt_jax.models.registry import BACKBONES, canonical_name, find_spec
 from bt_jax.models.spec import UNIT_RANGE, BackboneSpec, network_code
 from bt_jax.models.weights import converted_folder, load_variables, origin
 from bt_jax.settings import HeadSettings, Settings
@@ -36,8 +36,7 @@ class Start(NamedTuple):
 
     @property
     def is_packaged(self) -> bool:
-        architecture = self.name.partition(".")[0]
-        return BACKBONES[architecture] is PACKAGED.get(architecture)
+        return BACKBONES.is_packaged(self.name.partition(".")[0])
 
     def key(self) -> Any:
         """What determines the network and its weights."""

@@ -77,7 +77,8 @@ def add_callbacks(app: Dash, predictor: Predictor) -> None:
             predictor, ((name, base64.b64decode(text)) for name, text in files or []), True
         )
         labels = [
-            s[0]["path"] + f" and {len(s) - 1} more slices" * (len(s) > 1) for s in scans(reply)
+            f"{s[0]['path']} and {len(s) - 1} more slices" if s[1:] else s[0]["path"]
+            for s in scans(reply)
         ]
         options = [{"label": label, "value": number} for number, label in enumerate(labels)]
         return reply, [html.P(error) for error in reply["errors"]], not options, options, 0

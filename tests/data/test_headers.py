@@ -173,7 +173,7 @@ def library_images():
                 if ".dcm" in path.name:
                     file = pydicom.dcmread(
                         gzip.open(path) if path.suffix == ".gz" else path, force=True
-                    )  # noqa: SIM115
+                    )
                     sides, _ = (file.Rows, file.Columns), file.pixel_array
                 else:
                     volume = nibabel.load(path)

@@ -122,12 +122,20 @@ PAPERS = {
     "vgg16_finetune:quick": {"members": ("vgg16",), "train.epochs": 0},
     "transfer_comparison:quick": {"members": ("resnet50", "tf_efficientnetv2_s", "vgg16")},
 }
+DRAWS = pytest.mark.draws
 NAMES = sorted(path.stem for path in (ROOT / "configs").glob("[!_]*.py"))
 CONFIGS = [
     f"{name}:{variant}"
     for name in NAMES
     for variant in ([""] if name in ("demo", "resnet18") else ["", "quick", "paper", "quick,paper"])
-] + ["ds1:search", "ds2:search,quick", "ds3:search,paper", "ds1:best", "ds3:best,quick"]
+] + [
+    "ds1:search",
+    "ds2:search,quick",
+    "ds3:search,paper",
+    "ds1:best",
+    "ds2:cnn,quick",
+    "ds3:best,quick",
+]
 
 
 @pytest.mark.parametrize("config", PAPERS)
@@ -149,17 +157,18 @@ def published(phantoms, tmp_path_factory):
     root = tmp_path_factory.mktemp("published")
     for number, file in enumerate(sorted(phantoms.glob("*/*"))):
         folder = root / ("Training" if number % 4 else "Testing") / file.parent.name
+        folder /= file.stem.rpartition("-")[0]  # its patient
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, folder)
     return root
 
 
-@pytest.mark.parametrize("config", CONFIGS)
-def test_every_config_runs_and_its_model_predicts(config, published, tmp_path, request):
+@pytest.mark.parametrize(
+    "config", [pytest.param(x, marks=DRAWS if x.endswith(":") else ()) for x in CONFIGS]
+)
+def test_every_config_runs_and_its_model_predicts(config, published, tmp_path):
     full = load_settings(config, {})
     assert resolve_members(full)
-    if not config.endswith(":"):  # the pictures are drawn for the plain configs alone
-        request.getfixturevalue("no_figures")
     small = {
         "data.path": str(published),
         "data.image_size": 16,
@@ -195,7 +204,9 @@ def test_cross_validation_pools_a_tables_folds(phantoms, tmp_path):
     table = label_table(phantoms)
     table["fold"] = table["path"].str.extract(r"-(\d+)-\w+\.")[0].astype(int) % 3 + 1
     table.to_csv(tmp_path / "labels.csv", index=False)
-    metrics = run(tiny_settings(tmp_path / "labels.csv", train__epochs=0), tmp_path / "run")
+    metrics = run(
+        tiny_settings(tmp_path / "labels.csv", train__epochs=0, train__patience=0), tmp_path / "run"
+    )
     pooled = pd.read_csv(tmp_path / "run/predictions.csv").merge(table, on=["path", "fold"])
     assert len(pooled) == len(table) == metrics["test"]["count"]
     split = pd.read_csv(tmp_path / "run/split.csv")

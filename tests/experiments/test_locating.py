@@ -30,7 +30,7 @@ def spotted(count, labels):
 
 
 @pytest.mark.parametrize("labels", [("bright", "dark", "Healthy"), ("bright", "dark")])
-def test_the_head_points_at_what_it_names(labels, tmp_path, no_figures):
+def test_the_head_points_at_what_it_names(labels, tmp_path):
     images, names, masks = spotted(120, labels)
     masks[::5] = 0  # these rows have only their label
     data = bt_jax.Dataset.from_arrays(images, names, masks=masks)

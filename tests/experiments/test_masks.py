@@ -103,7 +103,7 @@ def test_the_loss_is_a_divergence_and_ignores_rows_without_a_mask():
     assert gradient[0].any() and not gradient[1].any()
 
 
-def test_only_training_masks_count_and_mirroring_trains_nothing(phantoms, tmp_path, no_figures):
+def test_only_training_masks_count_and_mirroring_trains_nothing(phantoms, tmp_path):
     table = label_table(phantoms)
     table = table[table["path"].str.endswith(".png")].assign(mask="a.png")
     cv2.imwrite(tmp_path / "a.png", TUMOUR)

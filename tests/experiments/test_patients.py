@@ -18,7 +18,7 @@ from tests.helpers import TINY, label_table
 ONE = {"members": ["tiny"], "pipeline": "fine_tune", "train.patience": 0}
 
 
-def test_bags_beat_the_mean_of_slices_and_predict_gives_each_patient_a_row(tmp_path, no_figures):
+def test_bags_beat_the_mean_of_slices_and_predict_gives_each_patient_a_row(tmp_path):
     data = write_volumes(tmp_path, 60, ("notumor", "meningioma"))
     changes = ONE | {"train.head_epochs": 0, "train.epochs": 40, "split.test_fraction": 0.4}
     pooled = bt_jax.train(TINY, data, tmp_path / "bags", changes)
@@ -63,7 +63,7 @@ def test_the_positive_class_is_the_one_that_is_not_healthy(classes, positive):
 
 
 @pytest.mark.parametrize("target", ["sensitivity", "specificity"])
-def test_two_classes_get_a_threshold_and_their_own_rates(target, phantoms, tmp_path, no_figures):
+def test_two_classes_get_a_threshold_and_their_own_rates(target, phantoms, tmp_path):
     table = label_table(phantoms).query("label in ['glioma', 'notumor']")
     table.to_csv(tmp_path / "labels.csv", index=False)
     changes = ONE | {"train.epochs": 0, "split.validation_fraction": 0.4, f"target_{target}": 0.7}
@@ -90,7 +90,7 @@ def test_two_classes_get_a_threshold_and_their_own_rates(target, phantoms, tmp_p
         bt_jax.train(TINY, phantoms, tmp_path / "four", changes)
 
 
-def test_a_column_is_held_out_in_turn_and_scored_by_its_values(phantoms, tmp_path, no_figures):
+def test_a_column_is_held_out_in_turn_and_scored_by_its_values(phantoms, tmp_path):
     table = label_table(phantoms)
     table["Clinic"] = (
         table["path"].str.extract(r"-(\d+)-\w+\.")[0].astype(int).mod(2).map({0: "Ost", 1: "West"})

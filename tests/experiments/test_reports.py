@@ -28,7 +28,7 @@ def test_class_names_stay_text_in_pages_tables_and_latex(trained):
     assert all(b"validation/accuracy" in event for event in events)
 
 
-def test_runs_are_compared(phantoms, tmp_path, no_figures):
+def test_runs_are_compared(phantoms, tmp_path):
     runs = {"a": ("", 0, 2), "b": ("", 1, 2), "c": ("paper", 0, 2), "d": ("", 0, 1)}
     accuracies = {}
     for name, (variant, seed, epochs) in runs.items():
@@ -50,6 +50,7 @@ def test_runs_are_compared(phantoms, tmp_path, no_figures):
         report.main([str(tmp_path), f"--out={tmp_path / 'out'}"])
 
 
+@pytest.mark.draws
 def test_outside_images_that_overlap_training_are_scored_apart(trained, tmp_path):
     data, out = tmp_path / "data", tmp_path / "out"
     (data / "Glioma").mkdir(parents=True)

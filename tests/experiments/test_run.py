@@ -75,7 +75,7 @@ def test_the_run_folder(finished):
     ids=["ensemble", "inner folds", "fine_tune", "fusion_svm", "cvg_net", "search"],
 )
 def test_test_labels_change_nothing_that_is_trained_or_fitted(
-    phantoms, tmp_path, monkeypatch, changes, no_figures
+    phantoms, tmp_path, monkeypatch, changes
 ):
     table = label_table(phantoms)
     is_test = table["path"].str.contains(r"-[012]-\w+\.").to_numpy()
@@ -121,16 +121,18 @@ def test_a_folder_is_never_reused_for_another_run(finished, phantoms, tmp_path):
     assert files(folder) == before
 
 
-def test_slices_without_a_relative_in_training_are_scored_apart(
-    finished, phantoms, tmp_path, no_figures
-):
+def test_slices_without_a_relative_in_training_are_scored_apart(finished, phantoms, tmp_path):
     assert not finished[1]["subsets"]
     table = label_table(phantoms).query("patient != ''")
     table = table.assign(fold=table["patient"].str[-1].astype(int) % 2)
     table.loc[table["path"].str.endswith("-0-0.png"), "fold"] = 1
     table.to_csv(tmp_path / "labels.csv", index=False)
     settings = tiny_settings(
-        tmp_path / "labels.csv", members=("tiny",), train__epochs=0, split__folds_as_published=True
+        tmp_path / "labels.csv",
+        members=("tiny",),
+        train__epochs=0,
+        train__patience=0,
+        split__folds_as_published=True,
     )
     (apart,) = run(settings, tmp_path / "run")["subsets"].values()
 
@@ -142,16 +144,14 @@ def test_slices_without_a_relative_in_training_are_scored_apart(
     assert "without a relative in training (108)" in page and "as published, optimistic" in page
 
 
-def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path, no_figures):
+def test_other_swarm_settings_train_nothing(finished, phantoms, tmp_path):
     before = stored("features", "networks", "outputs")
     metrics = run(tiny_settings(phantoms, pso__iterations=7, pso__tolerance=0.0), tmp_path)
     assert metrics["folds"][0]["swarm"]["iterations"] == 7
     assert stored("features", "networks", "outputs") == before
 
 
-def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(
-    phantoms, tmp_path, empty_cache, no_figures
-):
+def test_a_frozen_backbone_runs_once_for_all_epochs_and_seeds(phantoms, tmp_path, empty_cache):
     checkpoint = cases.load_case("small_cnn", tmp_path)[1]
     for seed in (0, 1):
         changes = {"members": ("small_cnn",), "weight_files": (f"small_cnn={checkpoint}",)}
@@ -227,7 +227,7 @@ def test_a_killed_run_resumes_to_the_unbroken_result(finished, phantoms, tmp_pat
 
 
 def test_a_development_run_says_so(phantoms, tmp_path):
-    run(tiny_settings(phantoms, train__epochs=0, split__develop=True), tmp_path)
+    run(tiny_settings(phantoms, train__epochs=0, train__patience=0, split__develop=True), tmp_path)
     for name in ("report.html", "tables/scores.csv"):
         assert "Development split" in (tmp_path / name).read_text()
     assert "development images" in (tmp_path / "model/README.md").read_text()

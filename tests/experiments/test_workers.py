@@ -78,7 +78,7 @@ def test_a_workers_error_is_the_runs_one_message(phantoms, tmp_path):
     "changes",
     [
         {"split__folds": 2, "train__refit": True},
-        {"pipeline": "cvg_net", "train__epochs": 0, "fusion__folds": 2},
+        {"pipeline": "cvg_net", "train__epochs": 0, "train__patience": 0, "fusion__folds": 2},
         {"pipeline": "fusion_svm", "fusion__folds": 2, "pso__particles": 2, "pso__iterations": 1},
     ],
     ids=lambda changes: changes.get("pipeline", "folds"),
@@ -93,7 +93,6 @@ def test_the_tasks_leave_no_network_to_the_pipeline(changes, phantoms, tmp_path,
         left.append(stored("features", "networks", "outputs"))
 
     monkeypatch.setattr(parallel, "work_through", work_through)
-    monkeypatch.setattr("bt_jax.reports.figures.publish", lambda *_: "")
     settings, workers = tiny_settings(phantoms, seed=31, **changes), parallel.Workers(int, 2)
     run(settings, tmp_path, workers)
     parallel.train_ahead(plan(settings, {}).jobs(), workers)
