@@ -134,8 +134,8 @@ class TrainSettings:
         0.0, "Weight of a loss that draws the features, or the locating head's map, into the "
              "tumour, where a training image has a mask.")
     bags: str = setting(
-        "auto", "Give one answer for all slices of a volume or a patient. `auto` is `volumes` where "
-                "most slices come from volumes that were labelled as a whole.",
+        "auto", "Give one answer for all slices of a volume or a patient. `auto` is `volumes` "
+                "where most slices come from volumes that were labelled as a whole.",
         "auto", "volumes", "patients", "off")
     refit: bool = setting(False, "Train once more on training and validation rows together.")
     precision: str = setting("auto", "`auto` is bfloat16 on TPUs and recent GPUs, else float32.",

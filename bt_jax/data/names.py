@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 
 from bt_jax.errors import UserError, suggest
 
@@ -47,7 +48,9 @@ def class_names(labels: Sequence[str]) -> list[str]:
 
 
 def plain_number(text: str) -> str:
-    """17 for 17.0 or 17,0, as a spreadsheet writes it once its column has a gap."""
+    """17 for 17.0, 17,0 or 1.7e+01, as programs write it once its column has a gap."""
+    if re.fullmatch(r"-?[0-9]\.[0-9]+[eE]\+[0-9]{1,2}", text) and float(text).is_integer():
+        return f"{Decimal(text):.0f}"
     return re.sub(r"^(-?[0-9]+)[.,]0{1,2}$", r"\1", text)
 
 

@@ -172,7 +172,7 @@ def library_images():
             with warnings.catch_warnings(action="ignore"):
                 if ".dcm" in path.name:
                     file = pydicom.dcmread(
-                        gzip.open(path) if path.suffix == ".gz" else path, force=True
+                        io.BytesIO(decoding.unzipped(path.read_bytes())), force=True
                     )
                     sides, _ = (file.Rows, file.Columns), file.pixel_array
                 else:

@@ -1,4 +1,4 @@
-"""Bags against the mean of slices, on synthetic volumes in which a tenth of the slices show a tumour.
+"""Bags against the mean of slices, on phantoms that show a tumour in a tenth of their slices.
 
 python -m tests.experiments.bags NEW_FOLDER
 """

@@ -133,6 +133,9 @@ def locate(folder: Path, written: str) -> tuple[str, int | None]:
 def entries_of(table: Path, number: int, cells: dict[str, str]) -> list[Entry]:
     if any(re.search("[\r\n]", cell) for cell in cells.values()):
         raise UserError(f"{table}, row {number}, has a line break or an unclosed quote.")
+    for column, cell in cells.items():
+        if re.fullmatch(r"#[A-Z/0]+[!?]", cell):  # a spreadsheet's error
+            raise UserError(f"{table}, row {number}, has {cell!r} for its {column}.")
     if folded(cells.get("label", "")) in NO_VALUE:
         raise UserError(f"{table}, row {number}, has no label, only {cells['label']!r}.")
     for column in ("path", "label", "fold", "split"):
