@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pandas as pd
 
-from bt_jax.data.names import folded, patient_key
+from bt_jax.data.names import patient_key
 
 LEAST_SLICES = 5  # fewer were probably picked by hand
 
@@ -19,10 +19,11 @@ def volumes(rows: pd.DataFrame) -> pd.Series:
     return first_given(rows["series"], rows["path"].str.replace(r"#\d+$", "", regex=True))
 
 
-def owners(rows: pd.DataFrame) -> pd.Series:
-    """Each row's patient, or failing that its patient's folder, its series or its file."""
-    patients = rows["patient"].where(rows["patient"].map(patient_key) != "", "")
-    return first_given(patients, rows["folder"], volumes(rows))
+def people(rows: pd.DataFrame) -> pd.Series:
+    """Each row's patient, in one spelling, or failing that its patient's folder, or ""."""
+    keys = rows["patient"].map(patient_key)
+    patients = rows["patient"].groupby(keys).transform("first").where(keys != "", "")
+    return first_given(patients, rows["folder"])
 
 
 def has_whole_volumes(rows: pd.DataFrame) -> bool:
@@ -35,7 +36,7 @@ def has_whole_volumes(rows: pd.DataFrame) -> bool:
 def bag_numbers(rows: pd.DataFrame, kind: str) -> np.ndarray | None:
     """(rows,), for the setting `train.bags`; None if each slice stands for itself."""
     if kind == "patients":
-        return pd.factorize(owners(rows).map(folded))[0]
+        return pd.factorize(first_given(people(rows), volumes(rows)))[0]
     if kind == "volumes" or (kind == "auto" and has_whole_volumes(rows)):
         return pd.factorize(volumes(rows))[0]
     return None

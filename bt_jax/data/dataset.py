@@ -2,24 +2,21 @@
 
 import dataclasses
 import functools
-import posixpath
-from collections import Counter
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from bt_jax import store
 from bt_jax.data import crop, decoding, grouping
-from bt_jax.data.bags import first_given
 from bt_jax.data.formats.scan import Scan
 from bt_jax.data.layouts.arrays import list_arrays
 from bt_jax.data.listing import Listing
 from bt_jax.data.names import NO_VALUE, bare, class_names, folded, natural_order, patient_key
-from bt_jax.data.sequences import choose_sequences
-from bt_jax.data.survey import Survey, read_scan, reading_code, relatives, survey, threaded
+from bt_jax.data.reading import doubt_notes, list_problems, passed_over_note, read_rows
+from bt_jax.data.survey import read_scan, reading_code, relatives, threaded
 from bt_jax.errors import UserError, suggest
 from bt_jax.settings import DataSettings
 
@@ -74,62 +71,6 @@ class Dataset:
         return np.array(class_names(["" if folded(x) in NO_VALUE else x for x in values]), str)
 
 
-class Reading(NamedTuple):
-    rows: pd.DataFrame  # a row for each slice that is used
-    found: Survey
-    unreadable: dict[str, str]  # path → cause
-    passed_over: dict[str, str]
-
-
-def read_rows(listing: Listing, sequence: tuple[str, ...], every: bool, labelled: bool) -> Reading:
-    listed = pd.DataFrame(listing.entries).rename(columns={"frame": "wanted"})
-    listed["source"], files = pd.factorize(listed["file"])
-    found, passed_over = survey(list(files), every), dict(listing.passed_over)
-    rows = pd.DataFrame({"path": []})
-    if len(found.slices):
-        rows = listed.reset_index(names="entry").merge(found.slices.reset_index(names="slice"))
-        rows = rows[rows["wanted"].isna() | (rows["wanted"] == rows["frame"])]
-        for column in ("label", "patient"):  # a table's word outranks the file's
-            rows[column] = first_given(rows[column], rows[f"own_{column}"])
-        rows = rows[(rows["label"] != "") | (not labelled)].drop_duplicates("slice")
-    unreadable: dict[str, str] = {}
-    for entry in listed.drop(index=rows.get("entry", [])).itertuples():
-        is_named = pd.notna(entry.wanted)
-        cause = (
-            f"slice {entry.wanted:.0f} is not among those used"
-            if is_named
-            else "in no class folder"
-        )
-        cause, is_no_scan = found.problems.get(entry.source, (cause, False))
-        (passed_over if is_no_scan else unreadable)[entry.path] = cause
-    if len(rows):
-        rows["folder"] = rows["path"].map(posixpath.dirname).where(rows["group"] != "", "")
-        is_blank = (rows["flaw"] == crop.BLANK) & (not listing.keeps_blanks)
-        is_other = ~choose_sequences(rows[~is_blank], sequence).reindex(rows.index, fill_value=True)
-        passed_over |= dict.fromkeys(rows["path"][is_other], "of another sequence")
-        passed_over |= dict.fromkeys(rows["path"][is_blank], "blank")
-        rows = rows[~(is_blank | is_other)].reset_index(drop=True)
-    return Reading(rows, found, unreadable, passed_over)
-
-
-def passed_over_note(passed_over: dict[str, str]) -> str:
-    counts = ", ".join(f"{why} ({n:,})" for why, n in Counter(passed_over.values()).most_common())
-    return f"{len(passed_over):,} files were passed over: {counts}."
-
-
-def doubt_notes(rows: pd.DataFrame) -> list[str]:
-    doubts = first_given(rows["warning"], rows["flaw"].where(rows["flaw"] == crop.SCREENSHOT, ""))
-    return [
-        f"Check {len(paths):,} images, such as {paths.iloc[0]}: {doubt}."
-        for doubt, paths in rows["path"].groupby(doubts)
-        if doubt
-    ]
-
-
-def list_problems(unreadable: dict[str, str]) -> str:
-    return "".join(f"\n  {path}: {cause}" for path, cause in unreadable.items())
-
-
 def build_dataset(
     listing: Listing,
     settings: DataSettings,
@@ -155,7 +96,6 @@ def build_dataset(
     linked = (matches >= 0) & settings.link_figshare
     rows["figshare_row"] = np.where(linked, matches, -1)
     rows["figshare_patient"] = np.where(linked, table.patients[matches], "")
-    rows["figshare_fold"] = np.where(linked, table.folds[matches], "")
     volumes = rows["path"].where(rows["is_volume"], "")
     rows["path"] += ("#" + rows["frame"].astype(str)).where(rows["is_volume"], "")
     rows["family"] = grouping.merge(families, [grouping.named_copies(rows["path"])])
@@ -177,10 +117,8 @@ def build_dataset(
     if passed_over:
         notes.append(passed_over_note(passed_over))
     notes += doubt_notes(rows)
-    classes, key = (
-        tuple(sorted(set(rows["label"]), key=natural_order)),
-        store.digest(found.key, slices),
-    )
+    classes = tuple(sorted(set(rows["label"]), key=natural_order))
+    key = store.digest(found.key, slices)
     arrays = found.heads[slices], found.discs[slices], found.icons[slices]
     return Dataset(rows, classes, key, *arrays, unreadable, tuple(notes), passed_over)
 

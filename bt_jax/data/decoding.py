@@ -23,6 +23,7 @@ MAX_FILE_BYTES = 2**31
 SLICES_PER_VOLUME = 32
 # Of the fullest frame's tissue: what a frame needs to be trained on, and to be predicted.
 TRAINED_TISSUE, ANY_TISSUE = 1 / 3, 0.002
+NEARLY_SQUARE = 0.1  # resampling such pixels would blur more than it mends
 MOST_ASPECT = 8  # a header that says more is not believed
 GZIP = b"\x1f\x8b"
 
@@ -96,7 +97,7 @@ def read_bytes(path: Path) -> bytes:
 def picture(scan: Scan, frame: int) -> np.ndarray:
     """One frame as uint8, with square pixels."""
     image, aspect = stretch(scan.frames[frame]), scan.aspect
-    if abs(aspect - 1) < 0.02 or not 1 / MOST_ASPECT <= aspect <= MOST_ASPECT:
+    if abs(aspect - 1) < NEARLY_SQUARE or not 1 / MOST_ASPECT <= aspect <= MOST_ASPECT:
         return image
     return cv2.resize(image, None, fx=max(1 / aspect, 1), fy=max(aspect, 1))
 

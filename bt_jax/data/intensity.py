@@ -65,9 +65,8 @@ def stretch(pixels: np.ndarray) -> np.ndarray:
     """(height, width) values of any dtype → uint8, with the darkest at 0 and brightest at 255."""
     is_plain = pixels.dtype == np.uint8
     pixels = np.ascontiguousarray(pixels)
-    low, high = (
-        cv2.minMaxLoc(pixels)[:2] if is_plain else (float(pixels.min()), float(pixels.max()))
-    )
+    extremes = cv2.minMaxLoc(pixels)[:2] if is_plain else (pixels.min(), pixels.max())
+    low, high = map(float, extremes)
     if not (math.isfinite(high - low) and is_ordinary(pixels, low, high)):
         pixels, is_plain = mended(pixels), False
         low, high = pixels.min(), pixels.max()

@@ -125,10 +125,8 @@ def reading_code(*functions: Any) -> Any:
 def survey(files: Sequence[Path], every: bool = False) -> Survey:
     """With `every`, volumes give all their slices that show tissue."""
     checksums = list(threaded(content_hash, files, "Checking files"))
-    key, pairs = (
-        store.digest(checksums),
-        [(*pair, every) for pair in zip(files, checksums, strict=True)],
-    )
+    key = store.digest(checksums)
+    pairs = [(file, checksum, every) for file, checksum in zip(files, checksums, strict=True)]
 
     def fill(folder: Path) -> None:
         rows, problems = [], []

@@ -12,11 +12,11 @@ import pandas as pd
 
 from bt_jax import progress
 from bt_jax.data import bags
-from bt_jax.data.dataset import Dataset, build_dataset, list_problems, map_images
+from bt_jax.data.dataset import Dataset, build_dataset, map_images
 from bt_jax.data.formats.scan import NotAScan
 from bt_jax.data.layouts.companions import with_masks
 from bt_jax.data.layouts.tables import SUFFIXES, list_table
-from bt_jax.data.names import folded
+from bt_jax.data.reading import list_problems
 from bt_jax.errors import UserError
 from bt_jax.inference.assessor import Assessment, Assessor
 from bt_jax.inference.inputs import Inputs, Slice, expand, in_series_order, read_slices
@@ -49,8 +49,7 @@ def dataset_slices(dataset: Dataset) -> Iterator[Slice]:
     """Row for row. A few are in memory at a time."""
     rows = dataset.rows
     volumes = bags.volumes(rows).where(rows["is_volume"] | (rows["series"] != ""), "")
-    owners = bags.owners(rows)
-    patients = owners.groupby(owners.map(folded)).transform("first")
+    patients = bags.people(rows)
     for start in progress.bar("Predicting", range(0, len(rows), 256), unit_scale=256, leave=False):
         images = dict(map_images(np.asarray, rows[start : start + 256], "Reading"))
         for at in range(start, start + len(images)):

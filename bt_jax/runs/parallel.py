@@ -82,9 +82,8 @@ def member_tasks(jobs: list[Job], start: Start) -> tuple[dict[str, Task], int]:
     """A member's tasks by name, and how many that run its backbone can go on at once."""
     first = jobs[0]
     if first.settings.pipeline == "fusion_svm":
-        return {
-            start.name: Task(partial(extract_to_fuse, first, start, start is first.starts[0]))
-        }, 1
+        call = partial(extract_to_fuse, first, start, start is first.starts[0])
+        return {start.name: Task(call)}, 1
     stages = plan_stages(first, start, untrained(first, start).classifier)
     extracting = {start.name: Task(partial(extract, first, start))}
     tasks = {} if stages[0].recipe.runs_backbone else extracting
@@ -121,9 +120,8 @@ def worker_count(seconds: list[float], sizes: list[int], cores: int, memory: flo
 def train_ahead(jobs: list[Job], workers: Workers) -> None:
     """Store all that the pipeline will ask of its networks, if several can train at once."""
     job, starts = jobs[0], jobs[0].starts
-    if not PIPELINES.is_packaged(job.settings.pipeline) or not (
-        workers.prepare or is_packaged(job)
-    ):
+    is_known_there = workers.prepare or is_packaged(job)
+    if not (is_known_there and PIPELINES.is_packaged(job.settings.pipeline)):
         return
     if not host.on_cpu() or jax.device_count() > 1 or job.settings.search.enabled:
         return  # several devices share each step, and a search chooses its networks as it goes

@@ -122,13 +122,9 @@ def fold_facts(dataset: Dataset, fold: Fold) -> dict[str, Any]:
 
 
 def run_metrics(dataset: Dataset, folds: Sequence[Fold], notes: list[str]) -> Metrics:
-    settings, method, calibration = (
-        folds[0].job.settings,
-        folds[0].outcome.method,
-        folds[0].calibration,
-    )
+    settings, method = folds[0].job.settings, folds[0].outcome.method
     splits, answers = [fold.job.split for fold in folds], pool(dataset, folds)
-    scores = functools.partial(score, dataset, dataset.classes, calibration)
+    scores = functools.partial(score, dataset, dataset.classes, folds[0].calibration)
     test, subsets = scores(answers), {}
     related = np.concatenate([is_shared(dataset, "group", s.known, s.test) for s in splits])
     if settings.protocol == "grouped" and related.any() and not related.all():  # folds as published

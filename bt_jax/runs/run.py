@@ -49,7 +49,8 @@ def write_results(
 
     facts = {name: value for name, _, value in leaves(planned.settings)} | run_folder.versions()
     facts["device"] = devices.describe()
-    draw = with_map if predictor.locates else None
+    # Across hosts every process must join a forward pass, and only this one is here.
+    draw = with_map if predictor.locates and jax.process_count() == 1 else None
     write_report(folder, vars(metrics), dataset, answers, facts, draw)
     metrics.save(folder)  # last, because it marks the run as finished
 

@@ -10,7 +10,7 @@ from bt_jax.settings import SplitSettings
 
 
 def dataset(groups, labels, **columns):
-    blank = dict.fromkeys(("fold", "split", "published", "figshare_fold"), "")
+    blank = dict.fromkeys(("fold", "split", "published"), "")
     rows = pd.DataFrame({"group": groups, "label": np.asarray(labels, str), **blank, **columns})
     return Dataset(rows, tuple(sorted(set(rows["label"]))), "", None, None, None, {}, ())
 

@@ -105,3 +105,12 @@ def test_a_column_is_held_out_in_turn_and_scored_by_its_values(phantoms, tmp_pat
         name: scores["accuracy"] for name, scores in run.metrics["subgroups"]["clinic"].items()
     }
     assert found == pytest.approx(expected) and (run.folder / "tables/subgroups.csv").exists()
+
+
+def test_pictures_can_be_bags_by_patient(phantoms, tmp_path):
+    changes = ONE | {"train.epochs": 0, "train.bags": "patients"}
+    run = bt_jax.train(TINY, phantoms, tmp_path, changes)
+    answers = pd.DataFrame(run.probabilities("test")[0]).groupby(run.patients("test")).nunique()
+    assert (answers.drop(index="", errors="ignore") == 1).all(axis=None)
+    table = bt_jax.Predictor.load(tmp_path / "model").predict(phantoms / "labels.csv")
+    assert table["kind"].value_counts().to_dict() == {"slice": 128, "patient": 40}

@@ -89,9 +89,8 @@ def read_files(files: dict[str, bytes]) -> Scan:
     import nibabel
 
     with tempfile.TemporaryDirectory() as folder:
-        paths = [
-            Path(folder, "volume" + (x if x in (".mnc", ".mgh") else x.upper())) for x in files
-        ]
+        # It looks for the second file of a pair in the case of the first one's suffix.
+        paths = [Path(folder, "volume" + (x.upper() if len(files) > 1 else x)) for x in files]
         for path, content in zip(paths, files.values(), strict=True):
             path.write_bytes(content)
         options = {"permit_truncated": False, "strict_sort": True} if ".par" in files else {}
