@@ -8,6 +8,7 @@ import numpy as np
 import safetensors
 
 from bt_jax import store
+from bt_jax.data.names import positive_class
 from bt_jax.errors import UserError, first_line
 from bt_jax.evaluation.calibration import Calibration
 from bt_jax.inference.card import model_card
@@ -107,12 +108,13 @@ def read_model(folder: Path) -> Model:
         combiner = unpack(description["combiner"], arrays("combiner"))
     except UserError as error:
         raise UserError(f"{error} {OWN_CODE}") from error
+    positive = positive_class(description["classes"], "")  # formats 1 and 2 name none
     return Model(
         classes=tuple(description["classes"]),
         crop=description["crop"],
         members=tuple(Member(c, arrays(f"network-{n}")) for n, c in enumerate(classifiers)),
         combiner=combiner,
-        calibration=Calibration(**description["calibration"]),
+        calibration=Calibration(**{"positive": positive} | description["calibration"]),
         familiar=Familiar(**arrays("familiar")),
         seen=arrays("seen"),
         bags=description.get("bags", ""),

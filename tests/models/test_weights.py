@@ -10,6 +10,7 @@ import safetensors.numpy
 
 from bt_jax import models
 from bt_jax.errors import UserError
+from bt_jax.models.classifier import Classifier
 from bt_jax.models.cpu import convolution, windows
 from bt_jax.models.registry import canonical_name, find_spec
 from bt_jax.models.spec import HALVES
@@ -82,6 +83,22 @@ print(models.load_backbone("mine").trunk["params"]["bn1"]["scale"].sum())
     outputs = {process.communicate()[0] for process in started}
     assert len(outputs) == 1 and float(outputs.pop()) != 16
     assert requests == ["/w.safetensors"]
+
+
+def test_a_transformer_starts_from_its_own_initialisers_and_freezes_by_share(monkeypatch):
+    spec = models.BACKBONES["dinov2_small"]
+    spec = dataclasses.replace(spec, trunk=spec.trunk.clone(width=64, depth=2))
+    monkeypatch.setitem(models.BACKBONES, "two_blocks", spec)
+    backbone = models.load_backbone("two_blocks", random_seed=0)
+    parameters = backbone.trunk["params"]
+    assert parameters["embeddings.position_embeddings"].std() == pytest.approx(0.02, rel=0.1)
+    assert (parameters["encoder.layer.0.layer_scale1.lambda1"] == 1).all()
+    assert backbone.feature_map(np.zeros((1, 45, 30), np.uint8)).shape == (1, 3, 2, 64)
+    frozen = Classifier("two_blocks", spec, backbone.code, 28, None, None, 0).leading_layers(
+        0, 0.51
+    )
+    first = {name for name in parameters if name.startswith(("embeddings", "encoder.layer.0"))}
+    assert frozen == first | {"encoder.layer.1.norm1"}
 
 
 def test_names():

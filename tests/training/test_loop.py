@@ -103,6 +103,20 @@ def test_weight_averaging_and_the_heads_own_rate(decay):
     np.testing.assert_allclose(biases(head_rate_factor=3.0)[0], 3 * plain[0], rtol=1e-5)
 
 
+@pytest.mark.parametrize("name", ["adafactor", "lamb", "lbfgs", "polyak_sgd"])
+def test_other_optax_optimisers_lower_the_loss(name):
+    recipe = dataclasses.replace(RECIPE, optimizer=getattr(optax, name))
+    assert step.traced_code(recipe.loss, recipe.optimizer, 2)
+    hyper = step.Hyperparameters(TrainSettings(learning_rate=0.05), 9, np.ones(2))
+    state = step.init(recipe, hyper.settings, {"head": START["head"]})
+    batch = step.Batch(np.eye(2, 16, dtype=np.float32)[LABELS], LABELS)
+    run, losses = jax.jit(step.train_step, static_argnums=0), []
+    for _ in range(3):
+        state = run(recipe, state._replace(totals=np.zeros(2)), hyper, batch, jax.random.key(0))
+        losses.append(state.totals[0])
+    assert losses[0] > losses[1] > losses[2]
+
+
 def test_the_focal_loss_of_two_classes_is_optaxs_for_a_sigmoid():
     logits, labels = RNG.normal(size=20).astype(np.float32) * 4, np.arange(20) % 2
     ours = focal(np.stack([0 * logits, logits], 1), np.eye(2)[labels])

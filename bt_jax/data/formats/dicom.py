@@ -3,6 +3,7 @@
 import io
 import math
 import re
+import threading
 import warnings
 from typing import Any
 
@@ -25,6 +26,7 @@ HEAD = re.compile(r"HEAD|BRAIN|SKULL|CRANI|CEREBR|PITUIT|SELLA|ORBIT|IAC|KOPF|HI
 # For slices across each of the patient's axes (left, back, top), the ways right and down.
 UPRIGHT = {0: ((0, 1, 0), (0, 0, -1)), 1: ((1, 0, 0), (0, 0, -1)), 2: ((1, 0, 0), (0, 1, 0))}
 SIEMENS_TILES = 0x0019, 0x100A
+FILTERS = threading.Lock()
 
 
 def is_dicom(content: bytes) -> bool:
@@ -91,7 +93,8 @@ def brightness(file: Any, frame: int, stored: np.ndarray) -> np.ndarray:
 
 def tiles(file: Any, mosaic: np.ndarray) -> np.ndarray:
     """The slices of a Siemens mosaic."""
-    with warnings.catch_warnings(action="ignore"):  # it calls all of its DICOM readers experimental
+    # nibabel calls its DICOM readers experimental. Two threads must not swap filters at once.
+    with FILTERS, warnings.catch_warnings(action="ignore"):
         from nibabel.nicom import csareader
 
     header = csareader.get_csa_header(file)
