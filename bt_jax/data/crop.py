@@ -1,5 +1,6 @@
 """Cropping a slice to the head, and resizing it for a network."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -66,8 +67,8 @@ def locate_head(thumbnail: np.ndarray) -> Box:
     frame = inside_frame(thumbnail)
     smooth = cv2.GaussianBlur(frame.cut(thumbnail), (5, 5), 0)
     # Otsu's level alone often falls between the bright scalp and the darker brain.
-    level = (otsu(smooth)[0] + float(smooth.min())) / 2
-    pieces = outlines((smooth > level).astype(np.uint8))
+    level = (otsu(smooth)[0] + cv2.minMaxLoc(smooth)[0]) / 2
+    pieces = outlines(cv2.threshold(smooth, level, 1, cv2.THRESH_BINARY)[1])
     if not pieces:
         return whole(thumbnail)
     smallest = cv2.contourArea(pieces[0]) * 0.05
@@ -78,21 +79,24 @@ def locate_head(thumbnail: np.ndarray) -> Box:
     return Box(frame.left + left, frame.top + top, width, height)
 
 
-def crop_box(image: np.ndarray, method: str) -> Box:
-    """Where to cut: around the whole "head", by the "paper"'s rule, or "none"."""
+def crop_box(image: np.ndarray, method: str, head: Sequence[int] = ()) -> Box:
+    """Where to cut: around the whole "head", by the "paper"'s rule, or "none".
+
+    `head` is what `locate_head` gave for this image, if that is known.
+    """
     if method == "none":
         return whole(image)
     if method == "paper":
         pieces = outlines(otsu(cv2.GaussianBlur(image, (9, 9), 0))[1])
         return Box(*cv2.boundingRect(pieces[0])) if pieces else whole(image)
-    box = np.array(locate_head(resize(image, WORKING_SIZE)))
+    box = np.array(head or locate_head(resize(image, WORKING_SIZE)))
     scale = np.array(image.shape[::-1]) / WORKING_SIZE
     start, stop = np.floor(box[:2] * scale), np.ceil((box[:2] + box[2:]) * scale)
     return Box(*map(int, start), *map(int, stop - start))
 
 
-def network_input(image: np.ndarray, method: str, size: int) -> np.ndarray:
-    return resize(crop_box(image, method).cut(image), size)
+def network_input(image: np.ndarray, method: str, size: int, head: Sequence[int] = ()) -> np.ndarray:
+    return resize(crop_box(image, method, head).cut(image), size)
 
 
 def is_blank(image: np.ndarray) -> bool:
@@ -114,13 +118,13 @@ def doubt(image: np.ndarray) -> str:
     return SCREENSHOT if is_screenshot(thumbnail, locate_head(thumbnail)) else ""
 
 
-def flaw(image: np.ndarray, thumbnail: np.ndarray, head: Box, tumor_mask: np.ndarray | None) -> str:
+def flaw(image: np.ndarray, thumbnail: np.ndarray, head: Box, tumour: np.ndarray | None) -> str:
     """Why a slice or its crop deserves a look, or "". `head` is its box in the thumbnail."""
     if is_blank(thumbnail):
         return BLANK
     if is_screenshot(thumbnail, head):
         return SCREENSHOT
-    if tumor_mask is not None and crop_box(image, "head").cut(tumor_mask).sum() < tumor_mask.sum():
+    if tumour is not None and crop_box(image, "head", head).cut(tumour).sum() < tumour.sum():
         return "the head crop cuts the tumour"
     tissue, paper = thumbnail > otsu(thumbnail)[0], crop_box(image, "paper")
     in_head, in_frame = (np.count_nonzero(b.cut(tissue)) for b in (head, inside_frame(thumbnail)))

@@ -153,7 +153,12 @@ def map_images(
 
 def network_inputs(rows: pd.DataFrame, method: str, size: int) -> Iterator[tuple[int, np.ndarray]]:
     """Each row's position, and its slice cropped and resized to (size, size)."""
-    return map_images(lambda image: crop.network_input(image, method, size), rows, "Cropping")
+    heads = list(rows.get("head_box", [()] * len(rows)))  # the survey has found them already
+
+    def cut(image: np.ndarray, _: Scan, position: int) -> np.ndarray:
+        return crop.network_input(image, method, size, heads[position])
+
+    return map_slices(cut, rows, "Cropping")
 
 
 def pixels(dataset: Dataset, method: str, size: int) -> np.ndarray:

@@ -12,29 +12,34 @@ GAP, FAR = 0.5, 3.0
 
 
 def is_ordinary(pixels: np.ndarray, low: float, high: float) -> bool:
-    """Whether both ends of the range hold too many pixels to be outliers. It only saves time."""
+    """Whether neither end of the range can be an outlier. It only saves time."""
     reach, strays = (high - low) * GAP / (1 + 2 * GAP), STRAY_SHARE * pixels.size
     step = 1 if pixels.dtype.kind in "iu" else reach / 1000
     ends = (low + step, low + reach), (high - reach, high - step)
-    if pixels.dtype == np.uint8:  # OpenCV is faster on these
-        return all(cv2.countNonZero(cv2.inRange(pixels, *np.ceil(end))) > strays for end in ends)
-    return all(np.count_nonzero((a <= pixels) & (pixels <= b)) > strays for a, b in ends)
+    if pixels.dtype != np.uint8:
+        return all(np.count_nonzero((a <= pixels) & (pixels <= b)) > strays for a, b in ends)
+    # OpenCV is faster on these. A few rows usually settle the dark end, and a histogram any doubt.
+    samples = zip((pixels[::16], pixels), ends, strict=True)
+    if all(cv2.countNonZero(cv2.inRange(x, *map(math.ceil, end))) > strays for x, end in samples):
+        return True
+    counts = cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel().astype(int)
+    return usual_range(np.flatnonzero(counts).astype(float), counts[counts > 0]) == (low, high)
 
 
-def usual_range(values: np.ndarray) -> tuple[float, float]:
-    """The darkest and brightest of these values, less outliers and a far level of padding."""
-    levels, counts = np.unique(values, return_counts=True)
+def usual_range(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """The first and last of a histogram's levels, less outliers and a far level of padding."""
+    most_strays = STRAY_SHARE * counts.sum()
     if len(levels) < LEAST_LEVELS:
         return levels[0], levels[-1]
     # Either extreme may be padding, however many pixels have it, so the core is found without them.
     inner = counts[1:-1].cumsum()
-    strays = min(STRAY_SHARE * values.size, inner[-1] / 4)
+    strays = min(most_strays, inner[-1] / 4)
     first, last = 1 + np.searchsorted(inner, [strays, inner[-1] - strays])
     width = levels[last] - levels[first]
 
     def reach(outward: np.ndarray, counts: np.ndarray, may_be_padding: bool) -> float:
         is_apart = np.abs(np.diff(outward)) > GAP * width
-        is_few = counts[:0:-1].cumsum()[::-1] <= STRAY_SHARE * values.size
+        is_few = counts[:0:-1].cumsum()[::-1] <= most_strays
         is_far = np.abs(outward[1:] - outward[0]) > FAR * width
         cuts = np.flatnonzero(is_apart & (is_few | may_be_padding) | is_far)
         if len(cuts) and not is_apart[cuts[0]]:  # outliers of all sizes leave no gap to cut at
@@ -52,7 +57,7 @@ def mended(pixels: np.ndarray) -> np.ndarray:
     values = pixels.astype(np.float64)
     if not (is_finite := np.isfinite(values)).any():
         return np.zeros_like(values)
-    low, high = usual_range(values[is_finite])
+    low, high = usual_range(*np.unique(values[is_finite], return_counts=True))
     is_usual = (low <= values) & (values <= high)
     values[~is_usual] = low
     if (is_stray := is_finite & ~is_usual).any():

@@ -91,7 +91,7 @@ def tumour_masks(dataset: Dataset, method: str) -> np.ndarray | None:
         return borrowed_mask(image, *prints, table, matches[position])
 
     def cut(image: np.ndarray, scan: Scan, position: int) -> np.ndarray:
-        box = crop.crop_box(image, method)
+        box = crop.crop_box(image, method, rows["head_box"].iloc[position])
         return crop.resize(box.cut(whole_mask(image, scan, position)), MASK_SIZE)
 
     def compute() -> np.ndarray:

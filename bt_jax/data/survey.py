@@ -109,6 +109,7 @@ def describe(file: Path, checksum: str, every: bool) -> list[dict[str, Any]] | P
                 "width": image.shape[1],
                 "bytes": len(content),
                 "flaw": crop.flaw(image, thumbnail, head, scan.tumor_mask),
+                "head_box": list(map(int, head)),
                 "icon": crop.resize(thumbnail, 32),
                 "head": fingerprints.head_fingerprint(thumbnail, head),
                 "disc": fingerprints.disc_fingerprint(thumbnail),
