@@ -133,6 +133,9 @@ class TrainSettings:
     mask_weight: float = setting(
         0.0, "Weight of a loss that draws the features, or the locating head's map, into the "
              "tumour, where a training image has a mask.")
+    healthy_weight: float = setting(
+        0.0, "With a locating head and `mask_weight`: weight of a loss that asks for nothing to be "
+             "found in the rest of a scan, away from its mask.")
     bags: str = setting(
         "auto", "Give one answer for all slices of a volume or a patient. `auto` is `volumes` "
                 "where most slices come from volumes that were labelled as a whole.",

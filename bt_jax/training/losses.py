@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import optax
@@ -13,6 +14,7 @@ from bt_jax.registry import Registry
 Loss = Callable[[jax.Array, jax.Array], jax.Array]
 
 TUMOUR_WEIGHT = 5  # of a tumour's patch beside one of background, since they are so few
+MARGIN = 1 / 8  # of the side: so far past its mask, a tumour may still cause swelling
 
 
 def focal(logits: jax.Array, targets: jax.Array, gamma: float = 2.0) -> jax.Array:
@@ -40,6 +42,19 @@ def pointed_logits(
     inside = tumour >= tumour.max((1, 2), keepdims=True) / 2
     is_own = jnp.arange(patches.shape[-1]) == labels[:, None, None, None]
     return image_logits(patches, background, inside[..., None] | ~is_own)
+
+
+def healthy_loss(patches: jax.Array, masks: jax.Array, background: int) -> jax.Array:
+    """The mean cross-entropy of "nothing found" for each scan without the area around its mask.
+
+    These are the only tumour-free views that come from the same scanners as the tumours.
+    """
+    tumour = covered(masks, patches.shape[:3])
+    window = 2 * round(MARGIN * patches.shape[1]) + 1
+    is_far = nn.max_pool(tumour[..., None], (window, window), padding="SAME") < 0.05
+    is_usable = ~is_far.all((1, 2, 3)) & is_far.any((1, 2, 3))
+    logits = image_logits(patches, background, is_far | ~is_usable[:, None, None, None])
+    return -(jax.nn.log_softmax(logits)[:, background] * is_usable).mean()
 
 
 def mask_loss(feature_map: jax.Array, masks: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ from bt_jax.models.classifier import Classifier, Training
 from bt_jax.models.layers import Variables
 from bt_jax.settings import AugmentSettings, TrainSettings
 from bt_jax.training import optimizers
-from bt_jax.training.losses import Loss, mask_loss, patch_loss, pointed_logits
+from bt_jax.training.losses import Loss, healthy_loss, mask_loss, patch_loss, pointed_logits
 
 Flat = dict[tuple[str, ...], jax.Array]  # keyed by part, collection, layer and tensor
 
@@ -131,20 +131,20 @@ def batch_loss(
     training = Training(dropout_key, recipe.frozen, hyper.dropout)
     output, feature_map, statistics = classifier.apply(variables, inputs, recipe.dtype, training)
 
-    logits, misplaced = output.logits, jnp.zeros(())
+    logits, penalty = output.logits, output.penalty
     if masks is not None and output.patches is not None:
         background = classifier.background
         logits = pointed_logits(output.patches, masks, labels, background)[:, : classifier.classes]
-        misplaced = patch_loss(output.patches, masks, labels, background)
+        penalty += settings.mask_weight * patch_loss(output.patches, masks, labels, background)
+        penalty += settings.healthy_weight * healthy_loss(output.patches, masks, background)
     elif masks is not None:
-        misplaced = mask_loss(feature_map, masks)
+        penalty += settings.mask_weight * mask_loss(feature_map, masks)
     answers = output.logits
     if size := recipe.bag_slices:
         logits = answers = top_k(answers.reshape(-1, size, classifier.classes))
         labels = labels[::size]
     targets = jax.nn.one_hot(labels, classifier.classes)
     losses = recipe.loss(logits, optax.smooth_labels(targets, settings.label_smoothing))
-    penalty = output.penalty + settings.mask_weight * misplaced
     loss = (losses * hyper.class_weights[labels]).mean() + penalty
     return loss, ((answers.argmax(1) == labels).mean(), flatten_dict(statistics))
 
