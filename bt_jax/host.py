@@ -1,10 +1,13 @@
 """What Python can see and set on the host."""
 
+import contextlib
+import contextvars
 import ctypes
 import os
 import platform
 import shutil
 import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import jax
@@ -15,6 +18,7 @@ M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 # The file with a control group's memory limit, in versions 2 and 1.
 LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}
+WANTS_STOCK_CONVOLUTIONS = contextvars.ContextVar("wants_stock_convolutions", default=False)
 
 
 def usable_cores() -> int:
@@ -58,6 +62,21 @@ def local_gpus() -> list[str]:
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def rewrites_convolutions() -> bool:
+    """Whether convolutions take the forms that are fast on XLA's CPU backend."""
+    return on_cpu() and not WANTS_STOCK_CONVOLUTIONS.get()
+
+
+@contextlib.contextmanager
+def stock_convolutions() -> Iterator[None]:
+    """For tracing a network that another runtime will execute."""
+    token = WANTS_STOCK_CONVOLUTIONS.set(True)
+    try:
+        yield
+    finally:
+        WANTS_STOCK_CONVOLUTIONS.reset(token)
 
 
 def is_concrete(*values: object) -> bool:

@@ -62,7 +62,8 @@ def is_library(module: str) -> bool:
         return module in BYSTANDERS
     if file := getattr(sys.modules.get(module), "__file__", None):
         return file.startswith(INSTALLED) or "site-packages" in file or "dist-packages" in file
-    return module.partition(".")[0] in sys.stdlib_module_names
+    # The type of all compiled Cython functions has a module of its own, without a file.
+    return module.partition(".")[0] in sys.stdlib_module_names or module.startswith("_cython_")
 
 
 @functools.cache

@@ -3,7 +3,6 @@ import http.server
 import os
 import tempfile
 import threading
-from collections import defaultdict
 
 import pytest
 
@@ -32,7 +31,8 @@ def empty_cache(tmp_path, monkeypatch):
 def no_figures(monkeypatch, request):
     """Drawing takes most of a tiny run's time. Shared runs, commands and marked tests draw."""
     if not request.node.get_closest_marker("draws"):
-        monkeypatch.setattr("bt_jax.reports.report.draw_figures", lambda *_: defaultdict(str))
+        monkeypatch.setattr("bt_jax.reports.report.draw_figures", lambda *_: {})
+        monkeypatch.setattr("bt_jax.runs.run.map_drawer", lambda *_: None)
 
 
 @pytest.fixture(scope="session")

@@ -1,3 +1,5 @@
+import contextlib
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -21,6 +23,19 @@ REAL = ROOT.parent / "shared/data"
 RELEASED = ROOT / "tests/inference"  # holds format_N, as a release wrote it
 ODD_NAMES = {"meningioma": "=<i>$x_$ 5%", "notumor": "Zyste"}
 needs_real_data = pytest.mark.skipif(not REAL.exists(), reason="no real images beside the checkout")
+CHROMIUM = next(
+    filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None
+)
+needs_chromium = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium on the PATH")
+
+
+@contextlib.contextmanager
+def browser():
+    """A page in Chromium."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=CHROMIUM).new_page()
 
 
 def command(name, *arguments):

@@ -17,6 +17,7 @@ COMMANDS = {
     "evaluate": "score a trained model on outside data",
     "report": "compare runs",
     "serve": "run the web app",
+    "export": "write a trained model as ONNX",
     "benchmark": "time each feature beside its peers",
     "cache": "show and prune the cache",
     "convert_weights": "put published weights in the cache, for offline use",

@@ -29,5 +29,6 @@ def main(arguments: list[str]) -> None:
     folder = common.output_folder(options.out, "audit")
     other = (Path(options.against).name, read(options.against)) if options.against else None
     name = Path(options.data).resolve().name
-    print("\n".join(write_audit(folder, name, read(options.data), options.seed, other)))
-    print(f"Open {folder / 'report.html'}")
+    dataset, train = read(options.data), common.invocation("train")
+    findings = write_audit(folder, name, dataset, options.seed, train, other)
+    print("\n".join([f"Open {folder / 'report.html'}", *findings]))

@@ -16,7 +16,8 @@ def main(arguments: list[str]) -> None:
 
     from bt_jax.data.dataset import build_dataset
     from bt_jax.data.sources import list_source
-    from bt_jax.reports.pages import caveats, detection_lines, shown, subset_lines
+    from bt_jax.reports.pages import caveats, detection_lines, subset_lines
+    from bt_jax.reports.tables import shown
     from bt_jax.runs.outside import evaluate_outside
 
     predictor, folder = (

@@ -19,7 +19,8 @@ def main(arguments: list[str]) -> None:
     import numpy as np
     import waitress
 
-    from bt_jax.web.app import MAX_REQUEST_BYTES, create_app
+    from bt_jax.web.app import create_app
+    from bt_jax.web.service import MAX_UPLOAD_BYTES
 
     predictor, blank = common.load_predictor(options), np.zeros((64, 64), np.uint8)
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)  # waiting one's turn is normal
@@ -29,7 +30,7 @@ def main(arguments: list[str]) -> None:
             create_app(predictor),
             host=options.host,
             port=options.port,
-            max_request_body_size=10 * MAX_REQUEST_BYTES,
+            max_request_body_size=15 * MAX_UPLOAD_BYTES,
         )
     except (OSError, ValueError, OverflowError) as error:
         raise UserError(

@@ -13,7 +13,8 @@ from bt_jax.errors import UserError, first_line
 
 def summary(metrics: dict[str, Any], folder: Path) -> str:
     from bt_jax.evaluation.schema import PROTOCOL_LABELS
-    from bt_jax.reports.pages import caveats, detection_lines, shown, subset_lines
+    from bt_jax.reports.pages import caveats, detection_lines, subset_lines
+    from bt_jax.reports.tables import shown
 
     test, width = metrics["test"], max(len(method["name"]) for method in metrics["methods"])
     lines = [

@@ -10,6 +10,7 @@ import numpy as np
 WORKING_SIZE = 256
 DARKEST_PANEL, PANEL_SHARE = 12, 0.1
 BLANK, SCREENSHOT = "blank", "it looks like a screenshot; give the image alone"
+PAPER_CUTS = "the paper's crop keeps under 60% of the head"
 
 
 class Box(NamedTuple):
@@ -95,7 +96,9 @@ def crop_box(image: np.ndarray, method: str, head: Sequence[int] = ()) -> Box:
     return Box(*map(int, start), *map(int, stop - start))
 
 
-def network_input(image: np.ndarray, method: str, size: int, head: Sequence[int] = ()) -> np.ndarray:
+def network_input(
+    image: np.ndarray, method: str, size: int, head: Sequence[int] = ()
+) -> np.ndarray:
     return resize(crop_box(image, method, head).cut(image), size)
 
 
@@ -131,5 +134,5 @@ def flaw(image: np.ndarray, thumbnail: np.ndarray, head: Box, tumour: np.ndarray
     if in_head < 0.9 * in_frame:
         return "the head crop drops bright areas"
     if paper.width * paper.height / image.size < 0.6 * head.width * head.height / thumbnail.size:
-        return "the paper's crop keeps under 60% of the head"
+        return PAPER_CUTS
     return ""

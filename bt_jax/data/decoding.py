@@ -15,11 +15,10 @@ from bt_jax.data.formats import volumes
 from bt_jax.data.formats.dicom import is_dicom, read_dicom
 from bt_jax.data.formats.figshare import read_figshare
 from bt_jax.data.formats.pictures import read_picture
-from bt_jax.data.formats.scan import MAX_PIXELS, Scan
+from bt_jax.data.formats.scan import LIMITS, Limits, Scan
 from bt_jax.data.intensity import stretch
 from bt_jax.errors import UserError, first_line
 
-MAX_FILE_BYTES = 2**31
 SLICES_PER_VOLUME = 32
 # Of the fullest frame's tissue: what a frame needs to be trained on, and to be predicted.
 TRAINED_TISSUE, ANY_TISSUE = 1 / 3, 0.002
@@ -28,47 +27,49 @@ MOST_ASPECT = 8  # a header that says more is not believed
 GZIP = b"\x1f\x8b"
 
 
-def unzipped(content: bytes) -> bytes:
+def unzipped(content: bytes, limits: Limits) -> bytes:
     if not content.startswith(GZIP):
         return content
-    content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(MAX_FILE_BYTES + 1)
-    if len(content) > MAX_FILE_BYTES:
-        raise UserError(f"unpacks past the limit of {MAX_FILE_BYTES >> 30} GiB for one file")
+    content = gzip.GzipFile(fileobj=io.BytesIO(content)).read(limits.bytes + 1)
+    limits.check_unpacked(len(content))
     return content
 
 
-def read_any(content: bytes) -> Scan:
+def read_any(content: bytes, limits: Limits) -> Scan:
     if not content:
         raise UserError("an empty file")
     if content.startswith(volumes.PAIR_MARK):
-        return volumes.read_files({k: unzipped(x) for k, x in volumes.split_pair(content).items()})
+        pair = volumes.split_pair(content).items()
+        return volumes.read_files({suffix: unzipped(part, limits) for suffix, part in pair}, limits)
     if content.startswith(b"MATLAB 7.3"):
-        return read_figshare(content)
+        return read_figshare(content, limits)
     stream: Any = io.BytesIO(content)
     stream = gzip.GzipFile(fileobj=stream) if content.startswith(GZIP) else stream
     start = stream.read(348)
     if is_dicom(start):
-        return read_dicom(unzipped(content))
+        return read_dicom(unzipped(content, limits), limits)
     if start[344:] == b"n+1\0" or start[4:8] == b"n+2\0":
         stream.seek(0)
-        return volumes.read_nifti(stream, is_version_2=start[344:] != b"n+1\0")
+        return volumes.read_nifti(stream, is_version_2=start[344:] != b"n+1\0", limits=limits)
     if start[:4] in (b"\x5c\x01\0\0", b"\0\0\x01\x5c"):
         raise UserError("the header of a volume, without its .img file")
     if start[:4] in volumes.SUFFIX_OF_START:
-        return volumes.read_files({volumes.SUFFIX_OF_START[start[:4]]: unzipped(content)})
-    return read_picture(content)
+        return volumes.read_files(
+            {volumes.SUFFIX_OF_START[start[:4]]: unzipped(content, limits)}, limits
+        )
+    return read_picture(content, limits)
 
 
-def decode(content: bytes) -> Scan:
+def decode(content: bytes, limits: Limits = LIMITS) -> Scan:
     """Raises `UserError` with the cause if the content is no readable scan."""
     try:
-        return read_any(content)
+        return read_any(content, limits)
     except UnidentifiedImageError as error:
         raise UserError(
             "not a JPEG, PNG, TIFF, BMP, WebP, DICOM, NIfTI or Figshare file"
         ) from error
     except Image.DecompressionBombError as error:
-        raise UserError(f"past the limit of {MAX_PIXELS:,} pixels") from error
+        raise UserError(f"past the limit of {limits.pixels:,} pixels") from error
     except UserError:
         raise
     except Exception as error:  # each decoder has its own errors for damaged input
@@ -80,8 +81,8 @@ def read_file(path: Path) -> bytes:
         facts = path.stat()
         if not stat.S_ISREG(facts.st_mode):
             raise UserError("not a regular file")
-        if facts.st_size > MAX_FILE_BYTES:
-            raise UserError(f"past the limit of {MAX_FILE_BYTES >> 30} GiB for one file")
+        if facts.st_size > LIMITS.bytes:
+            raise UserError(f"past the limit of {LIMITS.bytes >> 30} GiB for one file")
         return path.read_bytes()
     except OSError as error:
         raise UserError(str(error.strerror).lower()) from error

@@ -20,7 +20,7 @@ def is_ordinary(pixels: np.ndarray, low: float, high: float) -> bool:
         return all(np.count_nonzero((a <= pixels) & (pixels <= b)) > strays for a, b in ends)
     # OpenCV is faster on these. A few rows usually settle the dark end, and a histogram any doubt.
     samples = zip((pixels[::16], pixels), ends, strict=True)
-    if all(cv2.countNonZero(cv2.inRange(x, *map(math.ceil, end))) > strays for x, end in samples):
+    if all(cv2.countNonZero(cv2.inRange(x, *np.ceil(end))) > strays for x, end in samples):
         return True
     counts = cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel().astype(int)
     return usual_range(np.flatnonzero(counts).astype(float), counts[counts > 0]) == (low, high)

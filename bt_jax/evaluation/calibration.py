@@ -1,10 +1,9 @@
 """Temperature scaling (Guo et al., 2017) and conformal prediction sets (Sadinle et al., 2019)."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import log_softmax
 
 
 class Calibration(NamedTuple):
@@ -15,7 +14,7 @@ class Calibration(NamedTuple):
     cutoff: float = 0.5  # its probability above which it is the answer
 
     def apply(self, probabilities: np.ndarray) -> np.ndarray:
-        return np.exp(tempered_logs(probabilities, self.temperature))
+        return namespace(probabilities).exp(tempered_logs(probabilities, self.temperature))
 
     def margins(self, calibrated: np.ndarray) -> np.ndarray:
         """(rows, classes), whose largest is the answer. Like probabilities, they average."""
@@ -29,8 +28,23 @@ class Calibration(NamedTuple):
         return (calibrated >= self.threshold) | is_answer
 
 
+def namespace(values: Any) -> Any:
+    """NumPy, or for the arrays that an export traces, `jax.numpy`."""
+    return values.__array_namespace__()
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    xp, shifted = namespace(logits), logits - logits.max(-1, keepdims=True)
+    return shifted - xp.log(xp.exp(shifted).sum(-1, keepdims=True))
+
+
+def softmax(logits: np.ndarray) -> np.ndarray:
+    return namespace(logits).exp(log_softmax(logits.astype(float)))
+
+
 def tempered_logs(probabilities: np.ndarray, temperature: float) -> np.ndarray:
-    return log_softmax(np.log(np.maximum(probabilities.astype(float), 1e-30)) / temperature, -1)
+    logs = namespace(probabilities).log(probabilities.astype(float).clip(1e-30))
+    return log_softmax(logs / temperature)
 
 
 def cutoff_for(scores: np.ndarray, is_own: np.ndarray, share: float) -> float:

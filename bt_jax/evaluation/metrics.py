@@ -1,4 +1,4 @@
-"""Metrics as functions of row weights, so that one definition serves a score and its bootstrap.
+"""Metrics as functions of row weights, so that one definition serves a score and its jackknife.
 
 A metric that the data cannot define, such as the sensitivity for an absent class, is NaN here and
 `null` in JSON. Averages are over the classes for which it is defined.
@@ -8,11 +8,17 @@ from typing import Any
 
 import numpy as np
 
-RESAMPLES, RESAMPLES_AT_ONCE = 1000, 100
+from bt_jax.evaluation import intervals
+
 CALIBRATION_BINS = 15
 PER_CLASS = ("precision", "sensitivity", "specificity", "f1", "auc", "one_vs_rest_accuracy")
-RATES = ("accuracy", "balanced_accuracy", *PER_CLASS)
-TAIL = 0.025
+# The others are rates. Calibration error is biased upward, so no interval would cover the truth.
+INTERVALS = {
+    "auc": intervals.area_interval,
+    "log_loss": intervals.loss_interval,
+    "brier_score": intervals.loss_interval,
+    "calibration_error": lambda *_: None,
+}
 SET_ASIDE = 0.0, 0.1, 0.2, 0.3, 0.5
 
 
@@ -42,6 +48,13 @@ def roc_points(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
     return np.pad(counts / counts[:, -1:], ((0, 0), (1, 0)))
 
 
+def precision_recall_points(scores: np.ndarray, positive: np.ndarray) -> np.ndarray:
+    """(2, thresholds) recall and precision, from the strictest threshold down."""
+    false_rate, recall = roc_points(scores, positive)[:, 1:]
+    hits = recall * positive.sum()
+    return np.stack([recall, hits / (hits + false_rate * (~positive).sum())])
+
+
 def confidence_bins(probabilities: np.ndarray) -> np.ndarray:
     """(rows, bins), one-hot by the top probability."""
     bins = np.minimum((probabilities.max(1) * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)
@@ -59,6 +72,7 @@ def weighted_metrics(
     classes = np.eye(probabilities.shape[1])
     truth, predicted = classes[labels], classes[answers]
     correct, total = (truth * predicted).sum(1), weights.sum(1)
+    total = np.where(total > 0, total, np.nan)  # the only group was left out
     hits, actual, called = weights @ (truth * predicted), weights @ truth, weights @ predicted
     others = total[:, None] - actual
     rejected = others - (called - hits)
@@ -86,31 +100,21 @@ def weighted_metrics(
     }
 
 
-def resample_groups(groups: np.ndarray) -> list[np.ndarray]:
-    """Bootstrap weights for the rows, in chunks. Slices of one patient are not independent."""
-    names, group_of_row = np.unique(groups, return_inverse=True)
-    draws = np.random.default_rng(0).multinomial(
-        len(names), np.ones(len(names)) / len(names), RESAMPLES
-    )
-    return np.split(draws.astype(np.uint8)[:, group_of_row], RESAMPLES // RESAMPLES_AT_ONCE)
+def jackknifed(
+    probabilities: np.ndarray,
+    called: np.ndarray,
+    labels: np.ndarray,
+    blocks: np.ndarray,
+    count: int,
+) -> dict[str, np.ndarray]:
+    """`weighted_metrics` for each of `intervals.jackknife_weights`."""
+    weights = intervals.jackknife_weights(blocks, count)
+    chunks = [weighted_metrics(probabilities, labels, chunk, called) for chunk in weights]
+    return {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
 
 
 def number(value: Any) -> float | None:
     return None if np.isnan(value) else float(value)
-
-
-def interval(samples: np.ndarray) -> list[float] | None:
-    defined = samples[~np.isnan(samples)]
-    return np.quantile(defined, [TAIL, 1 - TAIL]).tolist() if len(defined) else None
-
-
-def rate_interval(samples: np.ndarray, groups: np.ndarray) -> list[float] | None:
-    """Resampling cannot draw an error that it never saw, so a perfect score would seem certain.
-
-    No interval claims more than the exact binomial one does when all `groups` are right, or wrong.
-    """
-    ends, bound = interval(samples), TAIL ** (1 / max(len(set(groups)), 1))
-    return ends and [min(ends[0], bound), max(ends[1], 1 - bound)]
 
 
 def summarize(
@@ -127,31 +131,35 @@ def summarize(
     two classes, sensitivity and specificity are its own, and not means.
     """
     called = probabilities.argmax(1) if answers is None else answers
-    samples = [np.ones((1, len(labels))), *resample_groups(groups)]
-    chunks = [weighted_metrics(probabilities, labels, w.astype(float), called) for w in samples]
-    metrics = {name: np.concatenate([chunk[name] for chunk in chunks]) for name in chunks[0]}
+    blocks = intervals.blocks_of(groups)
+    metrics = jackknifed(probabilities, called, labels, blocks, blocks.max() + 1)
+    balancing = 1 / np.bincount(labels)[labels]
 
     def report(values: dict[str, np.ndarray], basis: dict[str, np.ndarray]) -> dict[str, Any]:
-        """`basis` holds the groups on which a rate rests, where those are not all of them."""
-        points = {name: number(value[0]) for name, value in values.items()}
-        return points | {
-            f"{name}_interval": rate_interval(value[1:], basis.get(name, groups))
-            if name in RATES
-            else interval(value[1:])
-            for name, value in values.items()
-        }
+        """`basis` holds the rows' weights in a metric, where those are unequal."""
+        found: dict[str, Any] = {name: number(samples[0]) for name, samples in values.items()}
+        for name, samples in values.items():
+            method = INTERVALS.get(name, intervals.rate_interval)
+            count = intervals.effective_groups(groups, basis.get(name))
+            found[f"{name}_interval"] = method(samples, count)
+        return found
 
     def class_report(index: int) -> dict[str, Any]:
-        basis = dict.fromkeys(("sensitivity", "f1", "auc"), groups[labels == index]) | {
-            "precision": groups[called == index],
-            "specificity": groups[labels != index],
+        is_own, is_called = labels == index, called == index
+        basis = {
+            "sensitivity": is_own,
+            "specificity": ~is_own,
+            "precision": is_called,
+            "f1": is_own + 1.0 * is_called,
+            "auc": 1 / np.bincount(is_own)[1 * is_own],
         }
         return report({metric: metrics[metric][:, index] for metric in PER_CLASS}, basis)
 
     confusion = np.zeros((len(classes),) * 2, int)
     np.add.at(confusion, (labels, called), 1)
     averages = {name: defined_mean(metrics[name]) for name in PER_CLASS}
-    scores = report(metrics | averages, {})
+    means = "balanced_accuracy", "precision", "sensitivity", "f1", "auc"
+    scores = report(metrics | averages, dict.fromkeys(means, balancing))
     if positive is not None:
         own, other = class_report(positive), class_report(1 - positive)
         scores["positive_class"] = classes[positive]
@@ -208,26 +216,3 @@ def detection(
     truth = (labels != nothing).astype(int)
     scores = summarize(called, truth, groups, ("none", "tumour"), positive=1)
     return {k: x for k, x in scores.items() if k.startswith(("sensitivity", "specificity"))}
-
-
-def compare(
-    method: str,
-    own: np.ndarray,
-    baselines: dict[str, np.ndarray],
-    labels: np.ndarray,
-    groups: np.ndarray,
-) -> list[dict[str, Any]]:
-    """The scores of `method` and then of each baseline, with its lead on the same resamples."""
-    methods = {method: own} | baselines
-    correct = np.stack([scores.argmax(1) == labels for scores in methods.values()], 1).astype(float)
-    samples = np.vstack([w @ correct / w.sum(1, keepdims=True) for w in resample_groups(groups)])
-    return [
-        {
-            "name": name,
-            **brief(probabilities, labels),
-            "accuracy_interval": rate_interval(samples[:, index], groups),
-            "lead": float(np.mean(correct[:, 0] - correct[:, index])),
-            "lead_interval": interval(samples[:, 0] - samples[:, index]),
-        }
-        for index, (name, probabilities) in enumerate(methods.items())
-    ]

@@ -9,7 +9,7 @@ import numpy as np
 from bt_jax.data import crop
 from bt_jax.errors import first_line
 from bt_jax.inference import maps
-from bt_jax.inference.combiners import FoldMean, member_probabilities, network_weights
+from bt_jax.inference.combiners import FoldMean, Neighbours, member_probabilities, network_weights
 from bt_jax.inference.model import Model
 from bt_jax.models.bag_pooling import top_k
 from bt_jax.training import forward
@@ -43,6 +43,11 @@ class Assessor:
             background = self.model.members[0].classifier.background
             return background if background < len(self.classes) else None
         return self.classes.index("notumor") if "notumor" in self.classes else None
+
+    @property
+    def has_maps(self) -> bool:
+        """A vote among neighbours has no gradient."""
+        return not isinstance(self.of_fold(0).model.combiner, Neighbours)
 
     def of_fold(self, number: int) -> Self:
         """One fold's part of a cross-validated model, from 0. Any other model is its only fold."""
@@ -136,10 +141,11 @@ class Assessor:
         own = {name: np.mean([placed[n] for n in ns], 0) for name, ns in self.backbones().items()}
         return {"ensemble": total, **own}
 
-    def outlined(self, image: np.ndarray) -> np.ndarray:
-        """RGB: one grey image under a locating model's map and outline."""
-        heat = self.heat_maps(image, self.assess([image]), 0)["ensemble"]
-        return maps.overlay(image, heat, outlined=True)
+    def overlays(self, images: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """RGB: each grey image under the whole model's map, if it `has_maps`."""
+        assessment = self.assess(images)
+        heats = (self.heat_maps(image, assessment, n)["ensemble"] for n, image in enumerate(images))
+        return [maps.overlay(*pair, self.locates) for pair in zip(images, heats, strict=True)]
 
     def pooled(self, logits: np.ndarray, bags: np.ndarray) -> np.ndarray:
         """(slices, networks, classes) logits and (slices,) bag numbers → (bags, classes)."""

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import softmax
 
 from bt_jax.errors import UserError
-from bt_jax.evaluation.calibration import Calibration
+from bt_jax.evaluation.calibration import Calibration, namespace, softmax
+from bt_jax.host import is_concrete
 from bt_jax.inference import stacking
 from bt_jax.registry import Registry
 from bt_jax.training.forward import Prediction
@@ -19,18 +19,23 @@ Evidence = tuple[float, np.ndarray]
 
 
 def member_probabilities(output: Prediction) -> np.ndarray:
-    return softmax(np.asarray(output.logits, float), 1)
+    return softmax(output.logits)
+
+
+def stacked(arrays: Sequence[np.ndarray]) -> np.ndarray:
+    return namespace(arrays[0]).stack(arrays)
 
 
 def joined(outputs: Sequence[Prediction]) -> np.ndarray:
-    return np.hstack([output.hidden for output in outputs]).astype(float)
+    return namespace(outputs[0].hidden).hstack([output.hidden for output in outputs]).astype(float)
 
 
 class WeightedMean(NamedTuple):
     weights: np.ndarray  # (networks,), which sum to 1
 
     def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
-        return np.tensordot(self.weights, [member_probabilities(output) for output in outputs], 1)
+        members = stacked(list(map(member_probabilities, outputs)))
+        return (members * self.weights[:, None, None]).sum(0)
 
     def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
         return [(weight, np.eye(outputs[0].logits.shape[1])[label]) for weight in self.weights]
@@ -47,13 +52,13 @@ class LinearSVM(NamedTuple):
         """(rows, classes, rival classes), infinite where a class meets itself."""
         classes = math.isqrt(2 * len(self.intercepts)) + 1
         first, second = np.triu_indices(classes, 1)
-        decisions = features[:, self.mask] @ self.coefficients.T + self.intercepts
-        margins = np.full((len(features), classes, classes), np.inf)
-        margins[:, first, second], margins[:, second, first] = decisions, -decisions
-        return margins
+        signs, pairs = np.zeros((len(first), classes, classes)), np.arange(len(first))
+        signs[pairs, first, second], signs[pairs, second, first] = 1, -1
+        decisions = features[:, np.flatnonzero(self.mask)] @ self.coefficients.T + self.intercepts
+        return namespace(features).tensordot(decisions, signs, 1) + np.diag([np.inf] * classes)
 
     def classify(self, features: np.ndarray) -> np.ndarray:
-        return softmax(self.margins(features).min(2), 1)
+        return softmax(self.margins(features).min(2))
 
     def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
         return self.classify(joined(outputs))
@@ -119,13 +124,16 @@ class Learned(NamedTuple):
     arrays: dict[str, np.ndarray]
 
     def combine(self, probabilities: np.ndarray) -> np.ndarray:
-        combined = np.asarray(self.rule.apply(self.arrays, probabilities), float)
+        combined = self.rule.apply(self.arrays, probabilities)
+        if not is_concrete(combined):
+            return combined
+        combined = np.asarray(combined, float)
         if combined.shape != probabilities.shape[1:] or not (combined >= 0).all():
             raise UserError(f"The combiner {self.name} must give (rows, classes) probabilities.")
         return combined
 
     def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
-        return self.combine(np.stack(list(map(member_probabilities, outputs))))
+        return self.combine(stacked(list(map(member_probabilities, outputs))))
 
     def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
         return WeightedMean(np.full(len(outputs), 1 / len(outputs))).evidence(outputs, label)
@@ -149,7 +157,8 @@ class FoldMean(NamedTuple):
 
     def probabilities(self, outputs: Sequence[Prediction]) -> np.ndarray:
         pairs = self.shares(outputs)
-        return np.mean([f.calibration.apply(f.combiner.probabilities(own)) for f, own in pairs], 0)
+        answers = [fold.calibration.apply(fold.combiner.probabilities(own)) for fold, own in pairs]
+        return stacked(answers).mean(0)
 
     def evidence(self, outputs: Sequence[Prediction], label: int) -> list[Evidence] | None:
         found = [fold.combiner.evidence(own, label) for fold, own in self.shares(outputs)]

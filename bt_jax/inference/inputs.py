@@ -12,6 +12,7 @@ import numpy as np
 from bt_jax import progress
 from bt_jax.data import decoding
 from bt_jax.data.crop import is_blank
+from bt_jax.data.formats.scan import LIMITS, Limits
 from bt_jax.data.formats.volumes import pair_of
 from bt_jax.data.layouts.arrays import as_slice
 from bt_jax.data.layouts.companions import with_masks
@@ -30,9 +31,9 @@ class Slice(NamedTuple):
     patient: str = ""  # from a table
 
 
-def slices_of(name: str, content: bytes) -> list[Slice]:
+def slices_of(name: str, content: bytes, limits: Limits = LIMITS) -> list[Slice]:
     """Every slice of a file that shows tissue."""
-    scan = decoding.decode(content)
+    scan = decoding.decode(content, limits)
     series = scan.series and f"{posixpath.dirname(name)}#series-{scan.series}"
     is_volume = len(scan.frames) > 1
     return [

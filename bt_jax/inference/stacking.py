@@ -1,14 +1,16 @@
 """Stacking (Wolpert, 1992): a logistic regression on the members' log-probabilities."""
 
 import numpy as np
-from scipy.special import softmax
+
+from bt_jax.evaluation.calibration import namespace, softmax
 
 FLOOR = 1e-4  # on a probability, so that one member's certainty cannot outvote all the others
 
 
 def as_rows(probabilities: np.ndarray) -> np.ndarray:
     """(members, rows, classes) → (rows, members × classes)."""
-    return np.hstack(list(np.log(np.maximum(probabilities, FLOOR))))
+    xp = namespace(probabilities)
+    return xp.hstack(list(xp.log(probabilities.clip(FLOOR))))
 
 
 def fit(probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> dict[str, np.ndarray]:
@@ -30,4 +32,4 @@ def fit(probabilities: np.ndarray, labels: np.ndarray, groups: np.ndarray) -> di
 
 
 def apply(arrays: dict[str, np.ndarray], probabilities: np.ndarray) -> np.ndarray:
-    return softmax(as_rows(probabilities) @ arrays["coefficients"].T + arrays["intercepts"], 1)
+    return softmax(as_rows(probabilities) @ arrays["coefficients"].T + arrays["intercepts"])

@@ -12,7 +12,6 @@ from bt_jax.errors import UserError
 from bt_jax.inference.combiners import Neighbours, joined, softened
 from bt_jax.pipelines.outcome import Outcome
 from bt_jax.pso.features import make_folds
-from bt_jax.reports.pages import mean_and_deviation
 from bt_jax.stages.candidates import Scores, train_candidate
 from bt_jax.stages.job import Job
 from bt_jax.stages.networks import Network
@@ -109,8 +108,9 @@ def cvg_net(job: Job) -> Outcome:
         table.append(
             {
                 "Method": title,
-                f"{len(accuracies)}-fold accuracy, %": mean_and_deviation(accuracies),
-                "Fit and predict, s": f"{seconds:.2f}",
+                f"{len(accuracies)}-fold accuracy, %": round(100 * float(np.mean(accuracies)), 1),
+                "Its deviation": round(100 * float(np.std(accuracies, ddof=1)), 1),
+                "Fit and predict, s": round(seconds, 2),
             }
         )
     return Outcome(

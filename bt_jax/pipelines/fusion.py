@@ -10,7 +10,7 @@ from bt_jax import classical, progress, pso, store
 from bt_jax.errors import UserError
 from bt_jax.inference.combiners import LinearSVM
 from bt_jax.pipelines.outcome import Outcome, SwarmRecord
-from bt_jax.pso.features import C_RANGE, SPEED_LIMIT, Search, make_folds
+from bt_jax.pso.features import C_RANGE, SPEED_LIMIT, Search, search_folds
 from bt_jax.pso.swarm import Swarm
 from bt_jax.stages.candidates import Candidate, Scores
 from bt_jax.stages.job import Job
@@ -115,7 +115,7 @@ def fusion_svm(job: Job) -> Outcome:
     generations = len(found.history)
     random = search(job, train, labels, groups, generations, guided=False)
     choices = {METHOD: found[:3], "Random masks, same budget": random[:3]}
-    folds = make_folds(labels, groups, settings.fusion.folds, jax.random.key(settings.seed))
+    folds = search_folds(labels, groups, settings.fusion.folds, jax.random.key(settings.seed))
     owner = np.arange(len(starts)).repeat(features.shape[1] // len(starts))
     plain = {"All features": owner >= 0} | {
         start.name: owner == n for n, start in enumerate(starts)
@@ -142,8 +142,8 @@ def fusion_svm(job: Job) -> Outcome:
         {
             "Method": name,
             "Features": int(mask.sum()),
-            "C": f"{C:.3g}",
-            "Cross-validated on training rows, %": f"{100 * accuracy:.2f}",
+            "C": float(f"{C:.3g}"),
+            "Cross-validated on training rows, %": round(100 * float(accuracy), 2),
         }
         for name, (mask, C, accuracy) in choices.items()
     ]

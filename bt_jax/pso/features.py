@@ -58,6 +58,13 @@ def make_folds(
     return assign_groups(labels, units, [1 / folds] * folds, int(jax.random.bits(key)))
 
 
+def search_folds(
+    labels: np.ndarray, groups: ArrayLike | None, folds: int, key: jax.Array
+) -> np.ndarray:
+    """The folds on which `select_features` scores masks when it is given this key."""
+    return make_folds(labels, groups, folds, jax.random.split(key, 3)[0])
+
+
 @jax.jit(static_argnames="guided")
 def propose(search: Search, key: jax.Array, coefficients: Coefficients, guided: bool) -> Swarm:
     swarm, key = search.swarm, jax.random.fold_in(key, search.generation)
@@ -107,8 +114,8 @@ def select_features(
     """
     if particles < 1 or generations < 1:
         raise UserError("A search needs at least one particle and one generation.")
-    fold_key, start_key, move_key = jax.random.split(key, 3)
-    problem = svm.prepare(features, labels, make_folds(np.asarray(labels), groups, folds, fold_key))
+    _, start_key, move_key = jax.random.split(key, 3)
+    problem = svm.prepare(features, labels, search_folds(np.asarray(labels), groups, folds, key))
     dimensions = problem.features.shape[1] + 1
     swarm = swarms.scatter(start_key, unit_box(dimensions), particles)
     # One sure feature, so that with very few features some mask is not empty.

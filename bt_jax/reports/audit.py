@@ -1,19 +1,21 @@
 """What a data set's owner should know before anyone trains on it."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from bt_jax.data import grouping
+from bt_jax.data import crop, grouping
 from bt_jax.data.csv_files import write_csv
 from bt_jax.data.dataset import Dataset, map_images
 from bt_jax.data.splits import Split, make_splits, overlap
 from bt_jax.errors import UserError
 from bt_jax.evaluation.shortcuts import probe_accuracies
-from bt_jax.reports.pages import Picture, jpeg_uri, write_page, write_tables
+from bt_jax.reports.pages import Picture, jpeg_uri, write_page
+from bt_jax.reports.tables import write_tables
 from bt_jax.settings import SplitSettings
 
 EXAMPLES, PICTURES_IN_A_ROW = 6, 6
@@ -84,6 +86,28 @@ def division_table(dataset: Dataset, divisions: list[Division]) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
+def leaking_images(rows: pd.DataFrame, division: Division) -> pd.DataFrame:
+    """Each test image that has a relative in training, with a copy if there is one."""
+    train, test = rows.iloc[division.train], rows.iloc[division.test]
+    copy, member = (
+        test[column].map(pd.Series(train.index, train[column]).groupby(level=0).first())
+        for column in ("family", "group")
+    )
+    relation = pd.Series("same patient or group", test.index).mask(copy.notna(), "copy")
+    found = test.assign(relative=copy.fillna(member), relation=relation)[member.notna()]
+    return found.astype({"relative": int}).sort_values("relation", kind="stable")
+
+
+def shortcut_finding(splits: pd.DataFrame) -> str:
+    probes = splits.iloc[-1]
+    return (
+        f"{probes['Split']}: the files' size, shape and mode alone score "
+        f"{probes['File size, shape and mode, %']}%, and a nearest neighbour on pixels "
+        f"{probes['Nearest neighbour on pixels, %']}%. Always naming the commonest class scores "
+        f"{probes['Commonest class, %']}%."
+    )
+
+
 def shared_with(dataset: Dataset, other: Dataset) -> pd.DataFrame:
     """For each row, an image of the other set that it copies, and whether its patient is there."""
     originals = grouping.copies_among(dataset.heads, dataset.discs, other.heads, other.discs)
@@ -135,23 +159,38 @@ def family_galleries(rows: pd.DataFrame) -> list[list[Picture]]:
     ]
 
 
+def leak_galleries(rows: pd.DataFrame, leaks: pd.DataFrame) -> list[list[Picture]]:
+    """Test images beside their relatives, from different groups."""
+    pairs = leaks.drop_duplicates("group")["relative"][:EXAMPLES].items()
+    captions = ["test", "training"]
+    return [gallery(rows.loc[list(pair)].assign(caption=captions), "caption") for pair in pairs]
+
+
 def write_audit(
-    folder: Path, name: str, dataset: Dataset, seed: int, other: tuple[str, Dataset] | None = None
+    folder: Path,
+    name: str,
+    dataset: Dataset,
+    seed: int,
+    train: str,
+    other: tuple[str, Dataset] | None = None,
 ) -> list[str]:
-    """Write the page, its tables, `images.csv` and `split.csv`, and return the main findings."""
+    """Write the page, its tables, `images.csv` and `split.csv`, and return the main findings.
+
+    `train` is the training command, as this user calls it.
+    """
     rows = dataset.rows.assign(part=given_part(dataset.rows), flags=flags(dataset.rows))
     conflicts = rows[rows["flags"].str.contains("another label")]
     flawed, given = rows[rows["flaw"] != ""], given_division(rows, seed)
-    leaks = overlap(dataset, given.train, given.test)
+    leaks, next_step = leaking_images(rows, given), ""
+    doubtful = (flawed["flaw"] != crop.PAPER_CUTS).sum()  # that crop is not the default
     findings = [
         f"{len(rows):,} images form {rows['family'].nunique():,} copy families and "
         f"{rows['group'].nunique():,} groups. The largest group has "
         f"{rows['group'].value_counts().max():,} images.",
-        f"{given.name}: {leaks['with_relative']:,} of {leaks['test_images']:,} test images have "
+        f"{given.name}: {len(leaks):,} of {len(given.test):,} test images have "
         "a copy or a slice of the same patient in training."
-        + " A score on it is optimistic."
-        * bool(leaks["with_relative"]),
-        f"{len(conflicts):,} images have a copy under another label. {len(flawed):,} crop badly or "
+        + (" A score on it is optimistic." if len(leaks) else ""),
+        f"{len(conflicts):,} images have a copy under another label. {doubtful:,} crop badly or "
         f"look like screenshots, and {len(dataset.unreadable):,} files cannot be used.",
     ]
     divisions = [given] if len(given.train) and len(given.test) else []
@@ -163,6 +202,10 @@ def write_audit(
     else:
         write_csv(folder / "split.csv", repaired_table(dataset, split, folder))
         divisions.append(Division("Grouped split", split.known, split.test))
+        data = shlex.quote(f"--config.data.path={folder / 'split.csv'}")
+        next_step = f"{train} --config=configs/ds3.py:best,quick {data}"
+    splits = division_table(dataset, divisions)
+    findings += [shortcut_finding(splits)] if divisions else []
 
     columns = ["path", "label", "group", "family", "patient", "figshare_patient", "part", "flags"]
     images = rows[[*columns, "kind", "width", "height", "bytes"]]
@@ -175,7 +218,14 @@ def write_audit(
         )
     write_csv(folder / "images.csv", images)
     tables: dict[str, Any] = count_tables(rows) | {
-        "splits": division_table(dataset, divisions),
+        "splits": splits,
+        "leaks": pd.DataFrame(
+            {
+                "Test image": leaks["path"],
+                "Its relative in training": leaks["relative"].map(rows["path"]),
+                "Relation": leaks["relation"],
+            }
+        ),
         "conflicts": conflicts.sort_values("family")[["family", "path", "label"]],
         "flaws": flawed[["path", "flaw"]],
         "unreadable": pd.DataFrame(
@@ -189,8 +239,9 @@ def write_audit(
         name=name,
         findings=findings,
         notes=dataset.notes,
-        is_leaky=leaks["with_relative"] > 0,
-        is_repaired=(folder / "split.csv").exists(),
+        next_step=next_step,
+        leaks=leak_galleries(rows, leaks),
+        paper_crop=crop.PAPER_CUTS,
         tables=tables,
         families=family_galleries(rows),
         conflicts=family_galleries(conflicts),
@@ -198,4 +249,4 @@ def write_audit(
             flaw: (len(found), gallery(found, "label")) for flaw, found in flawed.groupby("flaw")
         },
     )
-    return findings
+    return findings + ([f"To train on the repaired split:\n  {next_step}"] if next_step else [])

@@ -1,25 +1,16 @@
-"""Offline HTML pages, and the tables and pictures in them."""
+"""Offline HTML pages, and the pictures and sentences that they share with the commands."""
 
 import base64
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import jinja2
 import numpy as np
-import pandas as pd
 
 from bt_jax import store
-from bt_jax.data.csv_files import write_csv
 from bt_jax.evaluation.schema import PROTOCOL_LABELS
-
-LATEX_ESCAPES = str.maketrans(
-    {character: f"\\{character}" for character in "&%$#_{}"}
-    | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "±": r"$\pm$"}
-    | {"[": "{[}", "*": "{*}", "\n": " ", "−": "$-$"}  # `\\` would take a `[` or `*` as its own
-)
+from bt_jax.reports.tables import shown, text_columns
 
 
 class Picture(NamedTuple):
@@ -32,24 +23,18 @@ def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
-def jpeg_uri(image: np.ndarray, side: int = 160) -> str:
+def scaled_to(image: np.ndarray, side: int) -> np.ndarray:
     """A grey or RGB image, scaled so that its longer side is `side`."""
     size = [max(round(length * side / max(image.shape[:2])), 1) for length in image.shape[1::-1]]
-    scaled = cv2.resize(image, size, interpolation=cv2.INTER_AREA)
+    return cv2.resize(
+        image, size, interpolation=cv2.INTER_AREA if side < max(image.shape) else cv2.INTER_LINEAR
+    )
+
+
+def jpeg_uri(image: np.ndarray, side: int = 160) -> str:
+    scaled = scaled_to(image, side)
     encoded = cv2.imencode(".jpg", scaled[..., ::-1] if scaled.ndim == 3 else scaled)[1]
     return data_uri(encoded.tobytes(), "jpeg")
-
-
-def shown(scores: dict[str, Any], name: str) -> str:
-    """A metric with its interval, if it has one. Rates are in percent."""
-    if scores.get(name) is None:
-        return "undefined"
-    scale, digits = (
-        (1, 3) if name in ("auc", "log_loss", "brier_score", "calibration_error") else (100, 1)
-    )
-    values = [scores[name], *(scores.get(f"{name}_interval") or [])]
-    point, *ends = (f"{value * scale:.{digits}f}".replace("-", "−") for value in values)
-    return f"{point} ({ends[0]} to {ends[1]})" if ends else point
 
 
 def subset_lines(subsets: dict[str, dict[str, Any]]) -> list[str]:
@@ -72,10 +57,6 @@ def detection_lines(scores: dict[str, Any]) -> list[str]:
     return [f"{title}, in %: {', '.join(rates)}"]
 
 
-def mean_and_deviation(rates: Sequence[float]) -> str:
-    return f"{100 * np.mean(rates):.1f} ± {100 * np.std(rates, ddof=1):.1f}"
-
-
 def caveats(metrics: dict[str, Any]) -> list[str]:
     """What must stand beside every figure of this run."""
     found = []
@@ -94,23 +75,6 @@ def caveats(metrics: dict[str, Any]) -> list[str]:
     return found
 
 
-def latex(table: pd.DataFrame) -> str:
-    def line(cells: Any) -> str:
-        return " & ".join(str(cell).translate(LATEX_ESCAPES) for cell in cells) + r" \\"
-
-    columns = "l" + "r" * (table.shape[1] - 1)
-    body = map(line, table.itertuples(index=False))
-    lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.columns), r"\midrule"]
-    return "\n".join([*lines, *body, r"\bottomrule", r"\end{tabular}", ""])
-
-
-def write_tables(folder: Path, tables: dict[str, pd.DataFrame]) -> None:
-    folder.mkdir(exist_ok=True)
-    for name, table in tables.items():
-        write_csv(folder / f"{name}.csv", table)
-        (folder / f"{name}.tex").write_text(latex(table), "utf-8", "backslashreplace")
-
-
 def write_page(path: Path, template: str, **content: Any) -> None:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("bt_jax.reports"),
@@ -118,7 +82,11 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         undefined=jinja2.StrictUndefined,
     )
     page = environment.get_template(template).render(
-        content, shown=shown, subset_lines=subset_lines, detection_lines=detection_lines
+        content,
+        shown=shown,
+        subset_lines=subset_lines,
+        detection_lines=detection_lines,
+        text_columns=text_columns,
     )
     with store.replacing(path) as scratch:
         scratch.write_text(page, "utf-8", "backslashreplace")

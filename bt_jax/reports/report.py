@@ -1,176 +1,88 @@
 """`report.html`, with its tables as CSV and LaTeX and its figures as PDF."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib
 import numpy as np
-import pandas as pd
 
 from bt_jax.data.dataset import Dataset, map_images
 from bt_jax.evaluation.answers import Answers
-from bt_jax.evaluation.metrics import PER_CLASS, row_log_losses
+from bt_jax.evaluation.metrics import row_log_losses
 from bt_jax.evaluation.schema import PROTOCOL_LABELS
-from bt_jax.reports import figures
-from bt_jax.reports.pages import (
-    Picture,
-    caveats,
-    jpeg_uri,
-    shown,
-    write_page,
-    write_tables,
-)
+from bt_jax.reports import figures, prose
+from bt_jax.reports.pages import Picture, caveats, jpeg_uri, write_page
+from bt_jax.reports.run_tables import flow_table, run_tables, score_tables
+from bt_jax.reports.tables import write_tables
+from bt_jax.settings import Settings
 
-# A grey image and its position among the scored rows → RGB, with a locating head's map on it.
-Draw = Callable[[np.ndarray, int], np.ndarray]
+# Grey images, and their positions among the scored rows → a data URI of each under its heat map.
+Draw = Callable[[Sequence[np.ndarray], Sequence[int]], list[str]]
 
-MISTAKES_SHOWN = 12
-TITLES = {
-    "accuracy": "Accuracy, %",
-    "balanced_accuracy": "Balanced accuracy, %",
-    "precision": "Precision, %",
-    "sensitivity": "Sensitivity, %",
-    "specificity": "Specificity, %",
-    "positive_predictive_value": "Positive predictive value, %",
-    "negative_predictive_value": "Negative predictive value, %",
-    "f1": "F1, %",
-    "auc": "AUC",
-    "log_loss": "Log loss",
-    "brier_score": "Brier score",
-    "calibration_error": "Calibration error",
-}
-
-
-def score_tables(metrics: dict[str, Any]) -> dict[str, pd.DataFrame]:
-    test = metrics["test"]
-    columns = {"Per slice": test, "Per patient": test["per_patient"], **metrics["subsets"]}
-    titles = TITLES | {"one_vs_rest_accuracy": "Accuracy, %"}
-    names = [name for name in TITLES if name in test]
-    brief = ["accuracy", "balanced_accuracy", "auc"]
-    brief += ["sensitivity", "specificity"] if "positive_class" in test else []
-    subgroups = pd.DataFrame(
-        {"Subgroup": f"{heading}: {value}", "Images": scores["count"], "Groups": scores["groups"]}
-        | {TITLES[name]: shown(scores, name) for name in brief}
-        for heading, values in metrics["subgroups"].items()
-        for value, scores in values.items()
-    )
-    return ({"subgroups": subgroups} if len(subgroups) else {}) | {
-        "scores": pd.DataFrame(
-            {"Metric": ["Count", *(TITLES[name] for name in names)]}
-            | {
-                heading: [f"{scores['count']:,}", *(shown(scores, name) for name in names)]
-                for heading, scores in columns.items()
-            }
-        ),
-        "classes": pd.DataFrame(
-            {"Class": name, "Images": scores["count"]}
-            | {titles[metric]: shown(scores, metric) for metric in PER_CLASS}
-            for name, scores in test["per_class"].items()
-        ),
-        "set_aside": pd.DataFrame(
-            {
-                "Set aside, %": f"{100 * row['share']:.0f}",
-                "Least confidence kept, %": shown(row, "least_confidence"),
-                "Accuracy on the rest, %": shown(row, "accuracy"),
-            }
-            for row in test["set_aside"]
-        ),
-    }
-
-
-def run_tables(metrics: dict[str, Any]) -> dict[str, pd.DataFrame]:
-    folds = metrics["folds"]
-    is_cross_validated = len(folds) > 1
-
-    def member_row(fold: dict[str, Any], member: dict[str, Any]) -> dict[str, Any]:
-        row = {"Fold": fold["fold"]} if is_cross_validated else {}
-        row |= {"Network": member["name"], "Start": member["start"]}
-        if "weight" in member:
-            row["Weight"] = f"{member['weight']:.3f}"
-        for part, scores in member["scores"].items():
-            row[f"{part.capitalize()}, %"] = shown(scores, "accuracy")
-            row[f"{part.capitalize()} loss"] = shown(scores, "log_loss")
-        return row
-
-    tables = {
-        "methods": pd.DataFrame(
-            {
-                "Method": method["name"],
-                TITLES["accuracy"]: shown(method, "accuracy"),
-                TITLES["log_loss"]: shown(method, "log_loss"),
-                "Lead of the first, points": shown(method, "lead") if index else "",
-            }
-            for index, method in enumerate(metrics["methods"])
-        ),
-        "members": pd.DataFrame(member_row(f, member) for f in folds for member in f["members"]),
-        "counts": pd.DataFrame(
-            [part.capitalize(), *counts["classes"].values(), counts["images"], counts["groups"]]
-            for part, counts in folds[0]["counts"].items()
-        ).set_axis(["Part", *metrics["classes"], "All images", "All groups"], axis=1),
-    }
-    if is_cross_validated:
-        tables["folds"] = pd.DataFrame(
-            {
-                "Fold": fold["fold"],
-                "Test images": fold["counts"]["test"]["images"],
-                "Validation, %": shown(fold["validation"], "accuracy"),
-                "Test, %": shown(fold["test"], "accuracy"),
-            }
-            for fold in folds
-        )
-    for name, rows in folds[0].get("tables", {}).items():
-        tables[name] = pd.DataFrame(rows)
-    return tables
+MISTAKES_SHOWN, MAPS_SHOWN = 12, 12
+LEAST_ITERATIONS = 3  # for a curve; the swarm often proves its optimum at once
 
 
 def draw_figures(
     folder: Path, metrics: dict[str, Any], probabilities: np.ndarray, labels: np.ndarray
 ) -> dict[str, str]:
-    classes, test, folds = tuple(metrics["classes"]), metrics["test"], metrics["folds"]
-    matrices = {"Per slice": test["confusion"], "Per patient": test["per_patient"]["confusion"]}
+    classes, test, folds = metrics["classes"], metrics["test"], metrics["folds"]
     folder.mkdir(exist_ok=True)
     with matplotlib.rc_context(figures.STYLE):
         drawn = {
-            "confusion": figures.confusion_matrices(matrices, classes),
-            "roc": figures.roc(probabilities, labels, classes),
+            "confusion": figures.confusion_matrix("Per slice", test["confusion"], classes),
+            "confusion_per_patient": figures.confusion_matrix(
+                "Per patient", test["per_patient"]["confusion"], classes
+            ),
+            **figures.class_curves(probabilities, labels, test["per_class"]),
             "reliability": figures.reliability(probabilities, labels),
         }
-        if trained := [
-            member for fold in folds[:1] for member in fold["members"] if member["stages"]
-        ]:
+        members = folds[0]["members"] if folds else []
+        if trained := [member for member in members if member["stages"]]:
             drawn |= {name: figures.training_curves(trained, name) for name in ("loss", "accuracy")}
-        if swarms := {f"Fold {fold['fold']}": fold["swarm"] for fold in folds if "swarm" in fold}:
+        swarms = {f"Fold {fold['fold']}": fold["swarm"] for fold in folds if "swarm" in fold}
+        if swarms and len(members) > 1 and "weight" in members[0]:
+            drawn["weights"] = figures.ensemble_weights(folds)
+        if any(len(swarm["history"]) >= LEAST_ITERATIONS for swarm in swarms.values()):
             drawn["swarm"] = figures.convergence(swarms)
-        caveat = "\n".join(caveats(metrics)).replace(": ", ":\n")
+        caveat = " ".join(caveats(metrics))
         return {
             name: figures.publish(f, folder / f"{name}.pdf", caveat) for name, f in drawn.items()
         }
 
 
-def worst_mistakes(
+def galleries(
     dataset: Dataset, answers: Answers, classes: list[str], draw: Draw | None
-) -> list[Picture]:
-    """The most confident errors, one for each group."""
+) -> tuple[list[Picture], list[Picture]]:
+    """A random sample under its maps, even among the classes, and the most confident errors."""
     positions = np.arange(len(answers.rows))
-    errors = dataset.rows.iloc[answers.rows].assign(
+    rows = dataset.rows.iloc[answers.rows].assign(
         label=np.array(classes)[answers.labels],
         loss=row_log_losses(answers.probabilities, answers.labels),
-        called=answers.called,
+        called=np.array(classes)[answers.called],
         confidence=answers.probabilities[positions, answers.called],
         position=positions,
-    )[answers.called != answers.labels]
-    worst = errors.sort_values("loss", ascending=False).drop_duplicates("group")[:MISTAKES_SHOWN]
-    # A file that was saved again during training must not cost the whole report.
-    images = dict(map_images(np.asarray, worst.drop(columns="checksum"), "Drawing"))
-    return [
-        Picture(
-            jpeg_uri(draw(images[at], row.position) if draw else images[at]),
-            f"{row.label}, called {classes[row.called]} ({row.confidence:.0%})",
-            row.path,
-        )
-        for at, row in enumerate(worst.itertuples())
-    ]
+    )
+    errors = rows[rows["called"] != rows["label"]].sort_values("loss", ascending=False)
+    worst = errors.drop_duplicates("group")[:MISTAKES_SHOWN]
+    sample = rows.sample(frac=1, random_state=0).drop_duplicates("group")
+    turns = np.argsort(sample.groupby("label").cumcount().to_numpy(), kind="stable")
+    sample = sample.iloc[turns[: MAPS_SHOWN if draw else 0]].sort_values("label", kind="stable")
+
+    def gallery(chosen: Any) -> list[Picture]:
+        if chosen.empty:
+            return []
+        # A file that was saved again during training must not cost the whole report.
+        read = dict(map_images(np.asarray, chosen.drop(columns="checksum"), "Drawing"))
+        images = [read[at] for at in range(len(chosen))]
+        sources = draw(images, chosen["position"].tolist()) if draw else map(jpeg_uri, images)
+        return [
+            Picture(source, f"{row.label}, called {row.called} ({row.confidence:.0%})", row.path)
+            for source, row in zip(sources, chosen.itertuples(), strict=True)
+        ]
+
+    return gallery(sample), gallery(worst)
 
 
 def write_report(
@@ -178,23 +90,35 @@ def write_report(
     metrics: dict[str, Any],
     dataset: Dataset,
     answers: Answers,
+    *,
+    data: str,
     facts: dict[str, Any],
+    settings: Settings | None = None,
     draw: Draw | None = None,
+    locates: bool = False,
 ) -> None:
-    """`facts` are the settings and versions to list at the end."""
-    tables = score_tables(metrics) | (run_tables(metrics) if metrics["folds"] else {})
-    warning = " ".join(caveats(metrics))
-    exported = {name: t.assign(Note=[warning] + [""] * (len(t) - 1)) for name, t in tables.items()}
-    write_tables(folder / "tables", exported if warning else tables)
+    """`data` is its name, and `facts` are listed at the end. Outside data has no `settings`."""
+    images, groups = len(dataset.rows), len(set(dataset.groups))
+    tables = score_tables(metrics) | {"flow": flow_table(metrics, images)}
+    if settings:
+        tables |= run_tables(metrics, is_out_of_fold=bool(settings.split.inner_folds))
+    write_tables(folder / "tables", tables, " ".join(caveats(metrics)))
+    sample, mistakes = galleries(dataset, answers, metrics["classes"], draw)
     write_page(
         folder / "report.html",
         "report.html",
         metrics=metrics,
+        settings=settings,
+        data=data,
         protocol=PROTOCOL_LABELS[metrics["protocol"]],
         caveats=caveats(metrics),
+        verdict=prose.verdict(metrics["methods"]),
+        intervals=prose.INTERVALS,
+        paragraph=settings and prose.methods_paragraph(metrics, settings, images, groups),
         tables=tables,
         figures=draw_figures(folder / "figures", metrics, answers.probabilities, answers.labels),
-        mistakes=worst_mistakes(dataset, answers, metrics["classes"], draw),
-        has_maps=draw is not None,
+        sample=sample,
+        mistakes=mistakes,
+        locates=locates,
         facts=facts,
     )

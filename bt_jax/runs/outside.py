@@ -1,5 +1,6 @@
 """Scoring a model on outside data, with the images that it has in effect seen kept apart."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from bt_jax.evaluation.answers import Answers, answer, score, score_subgroups
 from bt_jax.evaluation.metrics import detection
 from bt_jax.evaluation.schema import Metrics
 from bt_jax.inference.predictor import Predictor, dataset_slices
+from bt_jax.reports.pages import jpeg_uri
 from bt_jax.reports.report import write_report
 from bt_jax.runs.files import write_predictions
 
@@ -71,8 +73,8 @@ def evaluate_outside(
             result["tumour_or_none"] = detection(some.called, some.labels, groups, nothing)
         return result
 
-    def with_map(image: np.ndarray, _: int) -> np.ndarray:
-        return predictor.outlined(image)
+    def with_maps(images: Sequence[np.ndarray], _: Sequence[int]) -> list[str]:
+        return list(map(jpeg_uri, predictor.overlays(images)))
 
     headline, subsets = answers.take(seen if seen.all() else ~seen), {}
     flagged = f"{unfamiliar.sum():,} images are flagged as unlike the training data."
@@ -100,7 +102,15 @@ def evaluate_outside(
         skipped=dataset.unreadable,
         passed_over=dataset.passed_over,
     )
-    draw = with_map if predictor.locates else None
-    write_report(folder, vars(metrics), dataset, headline, model.about["versions"], draw)
+    write_report(
+        folder,
+        vars(metrics),
+        dataset,
+        headline,
+        data=name,
+        facts=model.about["versions"],
+        draw=with_maps if predictor.has_maps else None,
+        locates=predictor.locates,
+    )
     metrics.save(folder)
     return vars(metrics)

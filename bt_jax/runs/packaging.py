@@ -12,6 +12,7 @@ from bt_jax.inference.combiners import COMBINERS, FoldMean, FoldModel, Learned
 from bt_jax.inference.familiarity import Familiar, fit_familiar
 from bt_jax.inference.model import Member, Model
 from bt_jax.inference.predictor import Predictor
+from bt_jax.reports.prose import data_name
 from bt_jax.runs.results import Fold
 from bt_jax.stages.candidates import Candidate
 from bt_jax.stages.job import Job
@@ -85,7 +86,11 @@ def package_model(folds: Sequence[Fold], metrics: Metrics, versions: dict[str, s
     starts = [member.network.start for fold in folds for member in fold.outcome.used]
     shown = "name", "protocol", "synthetic", "development", "method"
     about = {name: getattr(metrics, name) for name in shown} | {
-        "test": {name: metrics.test[name] for name in ("accuracy", "log_loss")},
+        "test": {
+            name: metrics.test[name] for name in ("accuracy", "accuracy_interval", "log_loss")
+        },
+        # A path of the user's own could name people, and a model may be shared.
+        "data": "" if job.settings.data.path else data_name(job.settings),
         "folds": len(folds),
         "counts": summed_counts(metrics),
         "versions": versions,

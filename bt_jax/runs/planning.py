@@ -164,11 +164,11 @@ def plan(settings: Settings, known: Datasets, given: Dataset | None = None) -> P
         raise UserError("positive_class and a target sensitivity or specificity need two classes.")
     bags = bag_numbers(dataset.rows, settings.train.bags) if settings.takes_bags else None
     masks = known[source].masks if settings.train.mask_weight else None
+    images = data_digest(dataset)
     inputs = {
         "columns": store.digest([dataset.column(x).tolist() for x in settings.subgroups]),
-        "data": data_digest(dataset)
-        if masks is None
-        else store.digest(data_digest(dataset), masks),
+        "data": images if masks is None else store.digest(images, masks),
+        "images": images,  # by which runs with and without masks can be compared
         "weights": store.digest([start.origin for start in starts]),
     }
     return Plan(

@@ -12,13 +12,15 @@ from bt_jax.data.dataset import Dataset
 from bt_jax.data.names import positive_class
 from bt_jax.data.splits import is_shared, overlap
 from bt_jax.errors import UserError
-from bt_jax.evaluation import metrics
+from bt_jax.evaluation import differences, metrics
 from bt_jax.evaluation.answers import Answers, answer, score, score_subgroups
 from bt_jax.evaluation.calibration import Calibration, calibrate, cutoff_for
 from bt_jax.evaluation.schema import Metrics
 from bt_jax.pipelines.outcome import Outcome
 from bt_jax.stages.candidates import Candidate, Scores
 from bt_jax.stages.job import Job
+
+NO_MODEL = "Always the commonest class"
 
 
 class Fold(NamedTuple):
@@ -52,7 +54,12 @@ def calibrated(job: Job, outcome: Outcome) -> Fold:
         return calibration, calibration.apply(scores.test)
 
     others = outcome.baselines | {member.name: member.probabilities for member in outcome.members}
+    if len(outcome.members) == 1:  # however it is weighted, one member gives the same answers
+        own = outcome.probabilities.test
+        others = {name: x for name, x in others.items() if not np.allclose(x.test, own)}
     baselines = {name: fit(scores)[1] for name, scores in others.items() if name != outcome.method}
+    shares = np.bincount(job.dataset.labels[job.split.train], minlength=len(job.dataset.classes))
+    baselines[NO_MODEL] = np.tile(shares / shares.sum(), (len(job.split.test), 1))
     calibration, probabilities = fit(outcome.probabilities)
     validation = calibration.apply(outcome.probabilities.validation)
     return Fold(job, outcome, with_cutoff(job, calibration, validation), probabilities, baselines)
@@ -150,8 +157,10 @@ def run_metrics(dataset: Dataset, folds: Sequence[Fold], notes: list[str]) -> Me
         validation=pd.DataFrame(fold["validation"] for fold in facts).mean().to_dict(),
         overlap=pd.DataFrame(overlap(dataset, s.known, s.test) for s in splits).sum().to_dict(),
         subgroups=score_subgroups(dataset, settings.subgroups, answers, scores),
-        methods=metrics.compare(
-            method, answers.probabilities, baselines, answers.labels, dataset.groups[answers.rows]
+        methods=differences.compare(
+            {method: answers.probabilities} | baselines,
+            answers.labels,
+            dataset.groups[answers.rows],
         ),
         notes=notes,
         skipped=dataset.unreadable,

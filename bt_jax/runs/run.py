@@ -4,14 +4,15 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 
-from bt_jax import cache, progress
+from bt_jax import cache, identity, progress, store
 from bt_jax.config import Config, load_settings
 from bt_jax.data.dataset import Dataset
 from bt_jax.errors import UserError
@@ -19,6 +20,8 @@ from bt_jax.evaluation.schema import Metrics
 from bt_jax.inference.model import Model, save_model
 from bt_jax.inference.predictor import Predictor
 from bt_jax.pipelines import PIPELINES
+from bt_jax.reports.pages import jpeg_uri
+from bt_jax.reports.prose import data_name
 from bt_jax.runs import files, results, run_folder
 from bt_jax.runs.notes import describe
 from bt_jax.runs.packaging import package_model
@@ -27,6 +30,28 @@ from bt_jax.runs.planning import Plan, data_digest, plan
 from bt_jax.runs.record import Run
 from bt_jax.settings import Settings, leaves
 from bt_jax.training import cluster, devices
+
+
+def map_drawer(predictor: Predictor, model: Path, folds: np.ndarray) -> Callable | None:
+    """Draws a row's map with the networks of its own fold, since the others trained on it."""
+    # Across hosts every process must join a forward pass, and only this one is here.
+    if not predictor.has_maps or jax.process_count() > 1:
+        return None
+
+    def draw(images: Sequence[np.ndarray], positions: Sequence[int]) -> list[str]:
+        def fill(folder: Path) -> None:
+            sources = np.empty(len(images), object)
+            for fold in np.unique(numbers):
+                own = np.flatnonzero(numbers == fold)
+                drawn = predictor.of_fold(fold).overlays([images[n] for n in own])
+                sources[own] = list(map(jpeg_uri, drawn))
+            store.write_json(folder / "pictures.json", sources.tolist())
+
+        numbers, code = folds[list(positions)], identity.of_code(Predictor, jpeg_uri).digest
+        inputs = store.file_digest(model / "model.json"), images, numbers, code
+        return store.read_json(store.stored("maps", inputs, fill) / "pictures.json")
+
+    return draw
 
 
 def write_results(
@@ -42,16 +67,20 @@ def write_results(
     files.write_predictions(folder, dataset, answers, dataset.classes, **more)
     files.write_members(folder, dataset, folds)
 
-    def with_map(image: np.ndarray, position: int) -> np.ndarray:
-        """By the networks that scored this row, since the other folds' trained on it."""
-        number = [split.fold for split in planned.splits].index(names[position])
-        return predictor.of_fold(number).outlined(image)
-
     facts = {name: value for name, _, value in leaves(planned.settings)} | run_folder.versions()
     facts["device"] = devices.describe()
-    # Across hosts every process must join a forward pass, and only this one is here.
-    draw = with_map if predictor.locates and jax.process_count() == 1 else None
-    write_report(folder, vars(metrics), dataset, answers, facts, draw)
+    numbers = pd.factorize(names)[0]
+    write_report(
+        folder,
+        vars(metrics),
+        dataset,
+        answers,
+        data=data_name(planned.settings),
+        facts=facts,
+        settings=planned.settings,
+        draw=map_drawer(predictor, folder / "model", numbers),
+        locates=predictor.locates,
+    )
     metrics.save(folder)  # last, because it marks the run as finished
 
 

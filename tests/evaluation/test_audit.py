@@ -1,3 +1,4 @@
+import shlex
 import shutil
 
 import cv2
@@ -13,7 +14,7 @@ from tests.helpers import head, label_table, put_images, read
 
 
 def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
-    data, out = tmp_path / "data", tmp_path / "out"
+    data, out = tmp_path / "data", tmp_path / "it's $out"
     put_images(data, [f"Training/{label}/{n}.png" for label in ("<b>", "glioma") for n in range(8)])
     shutil.copytree(data / "Training/glioma", data / "Testing/glioma")
     shutil.copy(data / "Training/glioma/0.png", data / "Training/<b>/wrong.png")
@@ -23,7 +24,13 @@ def test_the_audit_finds_planted_faults_and_repairs_the_split(tmp_path, capsys):
     cv2.imwrite(tmp_path / "other/x/copy.jpg", head(1)[::-1])
 
     audit.main([str(data), f"--out={out}", f"--against={tmp_path / 'other'}"])
-    assert "8 of 8 test images have a copy" in capsys.readouterr().out
+    said = capsys.readouterr().out
+    assert "8 of 8 test images have a copy" in said and "shape and mode alone score" in said
+    assert shlex.split(said.splitlines()[-1])[-1] == f"--config.data.path={out / 'split.csv'}"
+    leaks = pd.read_csv(out / "tables/leaks.csv")[1:]  # the first has two copies
+    assert leaks.to_numpy().tolist() == [
+        [f"Testing/glioma/{n}.png", f"Training/glioma/{n}.png", "copy"] for n in range(1, 8)
+    ]
     images = pd.read_csv(out / "images.csv", index_col="path", keep_default_na=False)
     assert images["flags"].value_counts().to_dict() == {
         "": 22,

@@ -4,7 +4,7 @@ from scipy.special import softmax
 from scipy.stats import binomtest
 from sklearn import metrics as oracle
 
-from bt_jax.evaluation import metrics
+from bt_jax.evaluation import differences, metrics
 from bt_jax.evaluation.calibration import calibrate
 
 
@@ -88,14 +88,14 @@ def test_a_score_of_all_or_nothing_gets_the_exact_binomial_interval(count, right
     assert found["per_class"]["rare"]["sensitivity_interval"] == exact(3)
     assert found["per_class"]["rare"]["specificity_interval"] == exact(count - 3)
     assert found["per_class"]["rare"]["precision_interval"] == exact(3 if right else count - 3)
-    compared = metrics.compare("a", probabilities, {}, labels, groups)
+    compared = differences.compare({"a": probabilities}, labels, groups)
     assert compared[0]["accuracy_interval"] == exact(count)
 
 
 def test_comparisons_are_paired():
     probabilities, labels = predictions(0)
     better = np.where(np.arange(300)[:, None] < 25, np.eye(4)[labels], probabilities)
-    first, second = metrics.compare("a", better, {"b": probabilities}, labels, np.arange(300))
+    first, second = differences.compare({"a": better, "b": probabilities}, labels, np.arange(300))
     assert first["accuracy_interval"][0] < second["accuracy_interval"][1]  # the two overlap, yet
     assert 0 < second["lead_interval"][0] < second["lead"]
 
@@ -124,10 +124,13 @@ def test_with_few_groups_the_sets_cover_every_calibration_row():
     assert sets[np.arange(300), labels].all() and not sets.all()
 
 
-def test_the_roc_curve_is_scikit_learns():
+def test_the_curves_are_scikit_learns():
     from sklearn.metrics import roc_curve
 
     rng = np.random.default_rng(0)
     scores, positive = rng.random(50).round(1), rng.random(50) < 0.4
     expected = roc_curve(positive, scores, drop_intermediate=False)[:2]
     np.testing.assert_allclose(metrics.roc_points(scores, positive), expected)
+    precision, recall, _ = oracle.precision_recall_curve(positive, scores)
+    found = metrics.precision_recall_points(scores, positive)
+    np.testing.assert_allclose(found, [recall[-2::-1], precision[-2::-1]])

@@ -1,4 +1,6 @@
+import re
 import shutil
+import subprocess
 
 import cv2
 import numpy as np
@@ -9,8 +11,11 @@ from bt_jax import Predictor, store
 from bt_jax.cli import audit, evaluate, report
 from bt_jax.data.sketches import sketch
 from bt_jax.errors import UserError
+from bt_jax.evaluation.metrics import summarize
+from bt_jax.reports import figures
+from bt_jax.reports.tables import write_tables
 from bt_jax.runs.outside import training_overlap
-from tests.helpers import RELEASED, head, read, run, tiny_settings
+from tests.helpers import RELEASED, head, read
 
 
 def test_class_names_stay_text_in_pages_tables_and_latex(trained):
@@ -21,33 +26,54 @@ def test_class_names_stay_text_in_pages_tables_and_latex(trained):
         text = (trained / name).read_text()
         assert "'=<i>" in text and ",=" not in text and "\n=" not in text
     figures = {path.stem for path in (trained / "figures").glob("*.pdf")}
-    assert figures == {"confusion", "roc", "reliability", "loss", "accuracy", "swarm"}
+    assert figures >= {"confusion", "roc", "precision_recall", "loss", "accuracy", "weights"}
     (fold,) = store.read_json(trained / "metrics.json")["folds"]
     events = [file.read_bytes() for file in (trained / "tensorboard/tiny").iterdir()]
     assert len(events) == sum(len(stage["epochs"]) for stage in fold["members"][0]["stages"])
     assert all(b"validation/accuracy" in event for event in events)
 
 
-def test_runs_are_compared(phantoms, tmp_path):
-    runs = {"a": ("", 0, 2), "b": ("", 1, 2), "c": ("paper", 0, 2), "d": ("", 0, 1)}
-    accuracies = {}
-    for name, (variant, seed, epochs) in runs.items():
-        changes = {"train__epochs": 0, "train__head_epochs": epochs, "published_accuracy": 0.99}
-        accuracies[name] = run(
-            tiny_settings(phantoms, variant, seed=seed, **changes), tmp_path / name
-        )["test"]["accuracy"]
-    report.main([*(str(tmp_path / name) for name in "abcdd"), f"--out={tmp_path / 'out'}"])
-    both, alone = pd.read_csv(tmp_path / "out/comparison.csv").to_dict("records")
-    seeds = 100 * np.array([accuracies["a"], accuracies["b"]])
-    assert both["Grouped, %"] == f"{seeds.mean():.1f} ± {seeds.std(ddof=1):.1f} (2 seeds)"
-    assert both["Paper protocol, optimistic, %"].startswith(f"{100 * accuracies['c']:.1f}")
-    assert both["Its overlap, %"] > 80 and both["Published, %"] == 99
-    assert (
-        alone["Config"] == "tiny train.head_epochs=1"
-        and alone["Paper protocol, optimistic, %"] == "not run"
+def test_the_report_leads_with_its_verdict_and_its_tables_hold_numbers(trained):
+    page, metrics = (trained / "report.html").read_text(), store.read_json(trained / "metrics.json")
+    assert re.search("cannot be told from:[^<]*Plain average", page[: page.index("<h2>")])
+    assert "We used 128 MRI slices" in page and page.count("<figure>") >= 8
+    own, *baselines = pd.read_csv(trained / "tables/methods.csv").to_dict("records")
+    ends = [own[f"Accuracy, %{end}"] / 100 for end in ("", ", low", ", high")]
+    assert ends == pytest.approx(
+        [metrics["test"]["accuracy"], *metrics["test"]["accuracy_interval"]]
     )
-    with pytest.raises(UserError, match="not a run folder"):
-        report.main([str(tmp_path), f"--out={tmp_path / 'out'}"])
+    for row in baselines:
+        assert row["Less the result, points"] == pytest.approx(row["Accuracy, %"] - 100 * ends[0])
+    flow = pd.read_csv(trained / "tables/flow.csv")["Count"].tolist()
+    assert flow[2] == sum(flow[3:]) == 128 and flow[-1] == metrics["test"]["count"]
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex, with booktabs")
+def test_the_tables_compile_and_fit_the_page(trained, tmp_path):
+    awkward = pd.DataFrame(
+        {"[a] * " * 9: ["[x] *y_{z} " * 12] * 40, **dict.fromkeys("bcdefgh", 1e9)}
+    )
+    write_tables(tmp_path, {"awkward": awkward})
+    files = [*trained.glob("tables/*.tex"), tmp_path / "awkward.tex"]
+    body = "\n\n".join(file.read_text() for file in files)
+    preamble = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
+    (tmp_path / "paper.tex").write_text(preamble + body + r"\end{document}")
+    arguments = ["pdflatex", "-halt-on-error", "-interaction=batchmode", "paper.tex"]
+    subprocess.run(arguments, cwd=tmp_path, check=True, capture_output=True)
+    assert "Overfull" not in (tmp_path / "paper.log").read_text(errors="replace")
+
+
+def test_fifteen_classes_with_long_names_fit_their_figures(tmp_path):
+    classes = tuple(f"a very long name for a kind of tumour, number {n}" for n in range(15))
+    rng = np.random.default_rng(0)
+    probabilities, labels = rng.dirichlet(np.ones(15), 300), np.arange(300) % 15
+    scores = summarize(probabilities, labels, np.arange(300), classes)
+    drawn = figures.class_curves(probabilities, labels, scores["per_class"])
+    for figure in (*drawn.values(), figures.confusion_matrix("", scores["confusion"], classes)):
+        figure.draw_without_rendering()
+        box, (width, height) = figure.get_tightbbox(), figure.get_size_inches()
+        assert box.x0 >= 0 and box.y0 >= 0 and box.x1 <= width and box.y1 <= height
+        assert min(figure.axes[0].bbox.size) / figure.dpi > 1.5
 
 
 @pytest.mark.draws

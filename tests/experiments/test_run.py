@@ -56,10 +56,13 @@ def test_the_run_folder(finished):
         "Unshrunk PSO weights",
         "tiny",
         "wider",
+        "Always the commonest class",
     ]
     assert [method["name"] for method in metrics["methods"]] == names
     page = (folder / "report.html").read_text()
-    assert "random weights" in page and not re.search(r'(src|href)="(?!data:)', page)
+    assert "random weights" in page and not re.search(r'src="(?!data:)', page)
+    links = re.findall(r'href="([^"]*)"', page)
+    assert "tables/scores.tex" in links and all((folder / link).is_file() for link in links)
 
 
 @pytest.mark.parametrize(

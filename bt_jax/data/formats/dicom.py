@@ -5,12 +5,13 @@ import math
 import re
 import threading
 import warnings
+import zlib
 from typing import Any
 
 import numpy as np
 
 from bt_jax.data.formats.compression import stored_pixels
-from bt_jax.data.formats.scan import LUMA, NotAScan, Scan, Turn, check_size
+from bt_jax.data.formats.scan import LUMA, Limits, NotAScan, Scan, Turn
 from bt_jax.errors import UserError
 
 NOT_SCANS = {
@@ -26,6 +27,10 @@ HEAD = re.compile(r"HEAD|BRAIN|SKULL|CRANI|CEREBR|PITUIT|SELLA|ORBIT|IAC|KOPF|HI
 # For slices across each of the patient's axes (left, back, top), the ways right and down.
 UPRIGHT = {0: ((0, 1, 0), (0, 0, -1)), 1: ((1, 0, 0), (0, 0, -1)), 2: ((1, 0, 0), (0, 1, 0))}
 SIEMENS_TILES = 0x0019, 0x100A
+META_START, META_MOST = (
+    144,
+    256,
+)  # bytes: up to the end of its stated length, and then to its syntax
 FILTERS = threading.Lock()
 
 
@@ -91,7 +96,7 @@ def brightness(file: Any, frame: int, stored: np.ndarray) -> np.ndarray:
     return -values if is_inverted or file.PhotometricInterpretation == "MONOCHROME1" else values
 
 
-def tiles(file: Any, mosaic: np.ndarray) -> np.ndarray:
+def tiles(file: Any, mosaic: np.ndarray, limits: Limits) -> np.ndarray:
     """The slices of a Siemens mosaic."""
     # nibabel calls its DICOM readers experimental. Two threads must not swap filters at once.
     with FILTERS, warnings.catch_warnings(action="ignore"):
@@ -105,7 +110,7 @@ def tiles(file: Any, mosaic: np.ndarray) -> np.ndarray:
     if not side:
         raise UserError("a mosaic that does not say how many slices it holds; convert it to NIfTI")
     height, width = (length // side for length in mosaic.shape)
-    check_size(count, height, width)
+    limits.check(count, height, width)
     grid = mosaic[: side * height, : side * width].reshape(side, height, side, width)
     return grid.swapaxes(1, 2).reshape(-1, height, width)[:count]
 
@@ -132,20 +137,28 @@ def positions(file: Any, count: int, normal: np.ndarray | None) -> tuple[float, 
     return along if len(set(along)) == count else ()
 
 
-def read_dicom(content: bytes) -> Scan:
+def read_dicom(content: bytes, limits: Limits) -> Scan:
     import pydicom
 
+    if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in content[: META_START + META_MOST]:
+        # pydicom would inflate it all at once. It follows the file's meta information.
+        body = content[
+            META_START + int.from_bytes(content[META_START - 4 : META_START], "little") :
+        ]
+        limits.check_unpacked(
+            len(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limits.bytes + 1))
+        )
     file = pydicom.dcmread(io.BytesIO(content), force=True)
     refuse_what_is_no_scan(file)
     count = int(file.get("NumberOfFrames") or 1)
-    check_size(count, file.Rows, file.Columns)
+    limits.check(count, file.Rows, file.Columns)
     # A file without a preamble states no transfer syntax, and has DICOM's default one.
     file.file_meta.setdefault("TransferSyntaxUID", pydicom.uid.ImplicitVRLittleEndian)
     stored = stored_pixels(file, content)
     stored = stored if stored.ndim > 2 + (file.SamplesPerPixel > 1) else stored[None]
     frames = np.stack([brightness(file, *frame) for frame in enumerate(stored)])
     if "MOSAIC" in (file.get("ImageType") or ()):
-        frames = tiles(file, frames[0])
+        frames = tiles(file, frames[0], limits)
     turn, normal = orientation(file)
     spacing = numbers(of_frame(file, 0, "PixelMeasuresSequence"), "PixelSpacing", 2)
     aspect = float(spacing[0] / spacing[1]) if spacing is not None and spacing.min() > 0 else 1.0

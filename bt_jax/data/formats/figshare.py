@@ -2,20 +2,20 @@
 
 import io
 
-from bt_jax.data.formats.scan import Scan, check_size
+from bt_jax.data.formats.scan import Limits, Scan
 from bt_jax.errors import UserError
 
 FIGSHARE_LABELS = {1: "meningioma", 2: "glioma", 3: "pituitary"}
 
 
-def read_figshare(content: bytes) -> Scan:
+def read_figshare(content: bytes, limits: Limits) -> Scan:
     import h5py
 
     with h5py.File(io.BytesIO(content)) as file:
         if "cjdata" not in file:
             raise UserError("a MATLAB file without the `cjdata` of a Figshare slice")
         record = file["cjdata"]
-        check_size(1, *record["image"].shape)
+        limits.check(1, *record["image"].shape)
         return Scan(
             record["image"][()].T[None],  # MATLAB stores columns first
             "MATLAB",

@@ -6,9 +6,7 @@ import numpy as np
 
 from bt_jax.errors import UserError
 
-MAX_PIXELS = 8192 * 8192  # in one frame
 MAX_FRAMES = 4096
-MAX_VOXELS = 2**29
 MIN_SIDE = 8
 LUMA = 0.299, 0.587, 0.114  # the shares of red, green and blue in grey
 
@@ -47,13 +45,29 @@ class Scan(NamedTuple):
         return self.positions[frame] if self.positions else frame
 
 
-def check_size(frames: int, height: int, width: int) -> None:
-    """Called with a header's figures, before any pixel is decoded."""
-    if height * width > MAX_PIXELS:
-        raise UserError(f"{width}×{height} pixels, past the limit of {MAX_PIXELS:,}")
-    if frames > MAX_FRAMES:
-        raise UserError(f"{frames:,} frames, past the limit of {MAX_FRAMES:,}")
-    if frames * height * width > MAX_VOXELS:
-        raise UserError(f"{frames * height * width:,} voxels, past the limit of {MAX_VOXELS:,}")
-    if min(height, width) < MIN_SIDE:
-        raise UserError(f"{width}×{height} pixels, too small for a scan")
+class Limits(NamedTuple):
+    """On one file."""
+
+    pixels: int  # in one frame
+    voxels: int
+    bytes: int  # as it is stored, and unpacked
+
+    def check(self, frames: int, height: int, width: int) -> None:
+        """Called with a header's figures, before any pixel is decoded."""
+        if height * width > self.pixels:
+            raise UserError(f"{width}×{height} pixels, past the limit of {self.pixels:,}")
+        if frames > MAX_FRAMES:
+            raise UserError(f"{frames:,} frames, past the limit of {MAX_FRAMES:,}")
+        if frames * height * width > self.voxels:
+            raise UserError(
+                f"{frames * height * width:,} voxels, past the limit of {self.voxels:,}"
+            )
+        if min(height, width) < MIN_SIDE:
+            raise UserError(f"{width}×{height} pixels, too small for a scan")
+
+    def check_unpacked(self, size: int) -> None:
+        if size > self.bytes:
+            raise UserError(f"unpacks past the limit of {self.bytes >> 20:,} MiB for one file")
+
+
+LIMITS = Limits(pixels=8192**2, voxels=2**29, bytes=2**31)

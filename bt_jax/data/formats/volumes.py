@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from bt_jax.data.formats.scan import LUMA, Scan, check_size
+from bt_jax.data.formats.scan import LUMA, Limits, Scan
 from bt_jax.errors import UserError
 
 # Some formats keep the header in one file and the voxels in another.
@@ -51,18 +51,20 @@ def nifti_affine(header: Any) -> np.ndarray:
     return usable[0] if usable else header.get_base_affine()
 
 
-def as_scan(volume: Any) -> Scan:
+def as_scan(volume: Any, limits: Limits) -> Scan:
     import nibabel
 
     is_nifti = isinstance(volume, nibabel.Nifti1Pair)
     extra = max(len(volume.shape) - 3, 0)
     time_is_first = isinstance(volume, nibabel.Minc1Image)
     shape = (*volume.shape[extra * time_is_first :], 1)[:3]
-    check_size(*sorted(map(int, shape)))
+    limits.check(*sorted(map(int, shape)))
+    limits.check_unpacked(math.prod(map(int, shape)) * volume.get_data_dtype().itemsize)
     first_volume = (0,) * extra + (...,) if time_is_first else (..., *(0,) * extra)
     voxels = np.asarray(volume.dataobj[first_volume])
     if voxels.dtype.names:
-        voxels = np.stack([voxels[name] for name in "RGB"], -1) @ LUMA
+        voxels = np.stack([voxels[name] for name in "RGB"], -1)
+        voxels = np.einsum("...c,c", voxels, np.float32(LUMA))  # it converts a few at a time
     voxels = np.abs(voxels) if np.iscomplexobj(voxels) else voxels
     affine = nifti_affine(volume.header) if is_nifti else volume.affine
     order = nibabel.io_orientation(affine)
@@ -76,15 +78,15 @@ def as_scan(volume: Any) -> Scan:
     return Scan(frames, kind, aspect=float(height / width))
 
 
-def read_nifti(stream: io.IOBase, is_version_2: bool) -> Scan:
+def read_nifti(stream: io.IOBase, is_version_2: bool, limits: Limits) -> Scan:
     import nibabel
 
     return as_scan(
-        (nibabel.Nifti2Image if is_version_2 else nibabel.Nifti1Image).from_stream(stream)
+        (nibabel.Nifti2Image if is_version_2 else nibabel.Nifti1Image).from_stream(stream), limits
     )
 
 
-def read_files(files: dict[str, bytes]) -> Scan:
+def read_files(files: dict[str, bytes], limits: Limits) -> Scan:
     """From contents by their suffixes. nibabel tells these formats by their files' names."""
     import nibabel
 
@@ -94,4 +96,4 @@ def read_files(files: dict[str, bytes]) -> Scan:
         for path, content in zip(paths, files.values(), strict=True):
             path.write_bytes(content)
         options = {"permit_truncated": False, "strict_sort": True} if ".par" in files else {}
-        return as_scan(nibabel.load(paths[0], mmap=False, **options))
+        return as_scan(nibabel.load(paths[0], mmap=False, **options), limits)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bt_jax import store
-from bt_jax.data.formats.scan import LUMA, check_size
+from bt_jax.data.formats.scan import LIMITS, LUMA
 from bt_jax.data.intensity import stretch
 from bt_jax.data.listing import Entry, Listing
 from bt_jax.errors import UserError
@@ -26,7 +26,7 @@ def as_slice(image: Any) -> np.ndarray:
     ):
         raise UserError(f"{SHAPES} of numbers, but one is {pixels.dtype} {pixels.shape}.")
     try:
-        check_size(1, *pixels.shape[:2])
+        LIMITS.check(1, *pixels.shape[:2])
     except UserError as error:
         raise UserError(f"{SHAPES}, but one is {error}.") from error
     if pixels.shape[2:] == (3,):

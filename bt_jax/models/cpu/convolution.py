@@ -9,7 +9,7 @@ import functools
 import jax
 import jax.numpy as jnp
 
-from bt_jax.host import on_cpu
+from bt_jax.host import rewrites_convolutions
 from bt_jax.models.cpu import winograd
 from bt_jax.models.cpu.windows import Pads, hand_back, shifted, stock_convolve
 
@@ -39,7 +39,7 @@ depthwise.defvjp(lambda x, k, *rest: (depthwise(x, k, *rest), (x, k)), depthwise
 def convolve(x: jax.Array, kernel: jax.Array, stride: int, pads: Pads, groups: int) -> jax.Array:
     """Cross-correlate with a (height, width, inputs / groups, outputs) kernel."""
     height, width, group_inputs, outputs = kernel.shape
-    if not on_cpu():
+    if not rewrites_convolutions():
         return stock_convolve(x, kernel, stride, pads, groups)
     if groups == outputs and group_inputs == 1:
         return depthwise(x, kernel[:, :, 0], stride, pads)

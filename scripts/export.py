@@ -1,0 +1,3 @@
+from bt_jax.cli import main
+
+main("export")
