@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import ctypes
+import gc
 import os
 import platform
 import shutil
@@ -82,6 +83,11 @@ def stock_convolutions() -> Iterator[None]:
 def is_concrete(*values: object) -> bool:
     """Whether the values can be looked at, which under `jit` and `vmap` they cannot."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def collect_garbage_seldom() -> None:
+    """For a program of our own. Imports and tracing make millions of objects that stay alive."""
+    gc.set_threshold(50_000)
 
 
 def keep_freed_memory() -> None:

@@ -2,6 +2,7 @@
 
     python scripts/train.py --config=configs/ds1.py[:quick,paper,search]
     python scripts/train.py --config=configs/ds1.py:best[,quick]    # our own recipe
+    python scripts/train.py --config=configs/ds1.py:cnn[,quick]     # a faster one of ours
 
 Five CNNs are fine-tuned, and a particle swarm weights their probabilities. The members are those of
 the paper's Table 5. It is cross-validated over the publisher's five patient-disjoint folds.

@@ -2,6 +2,7 @@
 
     python scripts/train.py --config=configs/ds3.py[:quick,paper,search]
     python scripts/train.py --config=configs/ds3.py:best[,quick]    # our own recipe
+    python scripts/train.py --config=configs/ds3.py:cnn[,quick]     # a faster one of ours
 
 Five CNNs are fine-tuned, and a particle swarm weights their probabilities. The members are those of
 the paper's Table 5. A grouped 20% is held out; `:paper` tests on the published folder.

@@ -1,4 +1,5 @@
 import functools
+import gc
 import http.server
 import os
 import tempfile
@@ -14,6 +15,7 @@ os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 COMPILED = tempfile.TemporaryDirectory()
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", COMPILED.name)
 os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.02")
+gc.set_threshold(50_000)  # as `train.py` does
 
 
 @pytest.fixture(scope="session", autouse=True)

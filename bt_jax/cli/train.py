@@ -94,9 +94,10 @@ def main(arguments: list[str]) -> None:
     load = functools.partial(load_settings, options.config, flags.parse_overrides(rest))
     settings = load()
 
-    from bt_jax.host import keep_freed_memory
+    from bt_jax.host import collect_garbage_seldom, keep_freed_memory
 
     keep_freed_memory()
+    collect_garbage_seldom()
     if options.distributed or options.coordinator:
         join_cluster(options)
 

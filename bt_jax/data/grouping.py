@@ -1,5 +1,6 @@
 """Groups: images that must stay on one side of every split."""
 
+import functools
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -30,6 +31,7 @@ class FigshareTable(NamedTuple):
     frame_masks: np.ndarray  # the same within the whole frame
 
 
+@functools.cache
 def load_figshare_table() -> FigshareTable:
     with np.load(FIGSHARE_TABLE) as table:
         return FigshareTable(*(table[name] for name in FigshareTable._fields))
