@@ -10,10 +10,13 @@ import shutil
 import subprocess
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
 import psutil
+
+from bt_jax.errors import UserError, first_line
 
 M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 OWN_CGROUPS, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
@@ -78,6 +81,16 @@ def stock_convolutions() -> Iterator[None]:
         yield
     finally:
         WANTS_STOCK_CONVOLUTIONS.reset(token)
+
+
+def as_numbers(values: Any, name: str) -> Any:
+    """A list, a pandas table or any array as floats. What is traced, or on a device, stays so."""
+    if isinstance(values, jax.Array) or not is_concrete(values):
+        return jax.numpy.asarray(values, float)
+    try:
+        return np.asarray(values, float)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"{name} must hold only numbers: {first_line(error)}") from error
 
 
 def is_concrete(*values: object) -> bool:

@@ -165,6 +165,7 @@ class SwarmSettings:
 class FusionSettings:
     folds: int = setting(10, "Folds of the swarm's fitness, and of CVG-Net's table.", least=2)
     patience: int = setting(10, "Generations without a better accuracy before the search ends.")
+    max_features: int = setting(0, "Most features that the swarm may keep; 0 is no limit.")
 
 
 @dataclass(frozen=True)

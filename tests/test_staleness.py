@@ -22,7 +22,6 @@ from bt_jax.cli import cache as cache_command
 from bt_jax.data import decoding
 from bt_jax.data.dataset import pixels
 from bt_jax.errors import UserError
-from bt_jax.pso import swarm
 from bt_jax.training import step
 from tests.helpers import ROOT, TINY, head, put_images, read, stored
 
@@ -161,7 +160,7 @@ def test_the_swarm_compiles_once_for_costs_that_differ_only_in_their_arrays(capl
     with jax.log_compiles():
         for goal in np.eye(7, dtype=np.float32)[:2]:
             cost = functools.partial(lambda goal, x: abs(x - goal).sum(), goal)
-            swarm.minimize(cost, jax.random.key(0), -np.ones(7), np.ones(7), 3, 2)
+            pso.minimize(cost, jax.random.key(0), -np.ones(7), np.ones(7), 3, 2)
     assert sum("Compiling" in line and "fly" in line for line in caplog.messages) == 1
 
 

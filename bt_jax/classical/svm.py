@@ -19,7 +19,7 @@ from jax.typing import ArrayLike
 
 from bt_jax.classical import dual
 from bt_jax.errors import UserError
-from bt_jax.host import is_concrete, usable_cores
+from bt_jax.host import as_numbers, is_concrete, usable_cores
 
 MAX_ROWS = 30_000  # the Gram matrix then takes 3.6 GB
 GRAM_BLOCKS = 4
@@ -55,7 +55,7 @@ def prepare(features: ArrayLike, labels: ArrayLike, fold_of_row: ArrayLike) -> P
     if not is_concrete(labels, fold_of_row):
         raise UserError("Labels and folds decide the shapes, so under jit they must be constants.")
     values, labels, fold_of_row = (
-        jnp.asarray(features, float),
+        jnp.asarray(as_numbers(features, "The features"), float),
         np.asarray(labels),
         np.asarray(fold_of_row),
     )
@@ -66,7 +66,7 @@ def prepare(features: ArrayLike, labels: ArrayLike, fold_of_row: ArrayLike) -> P
         )
     if len(labels) > MAX_ROWS:
         raise UserError(f"{len(labels):,} rows are past the SVM's limit of {MAX_ROWS:,}.")
-    if is_concrete(features) and not np.isfinite(features).all():
+    if is_concrete(values) and not np.isfinite(values).all():
         raise UserError("The features hold NaN or infinity.")
     (classes, labels), (folds, fold_of_row) = (
         np.unique(x, return_inverse=True) for x in (labels, fold_of_row)
@@ -178,6 +178,7 @@ def cross_validate(
 ) -> Solution:
     """Predict each row from the other folds, for (masks, features) and one C for each mask."""
     problem = prepare(features, labels, fold_of_row)
+    masks, C = as_numbers(masks, "The masks"), as_numbers(C, "C")
     if is_concrete(C) and not (np.isfinite(C) & np.greater(C, 0)).all():
         raise UserError("C must be positive and finite.")
     masks, C = jnp.asarray(masks, bool), jnp.asarray(C, float)

@@ -17,7 +17,6 @@ COMPARED = "accuracy", "balanced_accuracy", "auc", "log_loss"
 SIGNIFICANT = 0.05
 DRAWS = 20_000
 DIGITS = 12  # so that parts which cancel give exactly zero
-SIDES: Any = "left", "right"
 
 
 class Scored(NamedTuple):
@@ -38,7 +37,9 @@ class Difference(NamedTuple):
 def ranks_among(values: np.ndarray, others: np.ndarray) -> np.ndarray:
     """The share of `others` that lie below each value, with ties counted as half."""
     ordered = np.sort(others, None)
-    return sum(ordered.searchsorted(values, side) for side in SIDES) / (2 * ordered.size)
+    return (ordered.searchsorted(values) + ordered.searchsorted(values, "right")) / (
+        2 * ordered.size
+    )
 
 
 def area_parts(first: np.ndarray, second: np.ndarray, positive: np.ndarray) -> np.ndarray:

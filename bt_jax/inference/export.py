@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
-from bt_jax import __version__, store
+from bt_jax import store
 from bt_jax.data.crop import network_input
 from bt_jax.errors import UserError, first_line, install_line
 from bt_jax.host import stock_convolutions
@@ -70,7 +70,7 @@ def export(assessor: Assessor, path: Path) -> float:
         )
     except Exception as error:  # a user's own backbone or combiner can fail in any way
         raise UserError(f"The model cannot be exported: {first_line(error)}") from error
-    facts: dict[str, Any] = {"classes": model.classes, "crop": model.crop, "bt_jax": __version__}
+    facts: dict[str, Any] = {"classes": model.classes, "crop": model.crop}
     facts["calibration"] = model.calibration._asdict()
     onnx.helper.set_model_props(graph, {name: json.dumps(x) for name, x in facts.items()})
     content = graph.SerializeToString()

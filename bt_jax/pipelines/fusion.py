@@ -80,6 +80,7 @@ def search(
                 swarm.particles,
                 generations,
                 fusion.folds,
+                max_features=fusion.max_features or None,
                 patience=fusion.patience if guided else 0,
                 coefficients=pso.Coefficients(
                     swarm.inertia, swarm.cognitive, swarm.social, SPEED_LIMIT

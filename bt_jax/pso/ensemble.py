@@ -15,7 +15,8 @@ from jax.typing import ArrayLike
 from bt_jax.compiling import tuned_jit
 from bt_jax.errors import UserError
 from bt_jax.host import is_concrete
-from bt_jax.pso.swarm import Coefficients, Minimum, minimize
+from bt_jax.pso.loop import Minimum, minimize
+from bt_jax.pso.swarm import Coefficients
 
 FLOOR = 1e-15  # a row on which every member is sure and wrong costs much, but not infinity
 NEWTON_STEPS, NEWTON_MEMBERS, SHORTLIST_STEPS = 24, 64, 100

@@ -4,6 +4,7 @@ A particle has one coordinate for each feature, which is kept above 0.5, and a l
 """
 
 from collections.abc import Callable
+from numbers import Integral
 from typing import NamedTuple
 
 import jax
@@ -15,7 +16,7 @@ from bt_jax.classical import svm
 from bt_jax.data.stratify import assign_groups
 from bt_jax.errors import UserError
 from bt_jax.pso import swarm as swarms
-from bt_jax.pso.swarm import Coefficients, Space, Swarm
+from bt_jax.pso.swarm import Coefficients, State, Swarm
 
 C_RANGE = (1e-3, 10.0)
 SPEED_LIMIT = 0.25
@@ -38,12 +39,15 @@ class Selection(NamedTuple):
     unconverged: int  # solves that stopped at the limit; those particles could not win
 
 
-def unit_box(dimensions: int) -> Space:
-    return Space(jnp.zeros((dimensions, 1)), jnp.ones((dimensions, 1)))
-
-
-def decode(positions: jax.Array) -> tuple[jax.Array, jax.Array]:
-    return positions[..., :-1] > 0.5, C_RANGE[0] * (C_RANGE[1] / C_RANGE[0]) ** positions[..., -1]
+def decode(points: jax.Array, most: int | None) -> tuple[jax.Array, jax.Array]:
+    """(particles, features) masks that keep at most the `most` highest coordinates, and each C."""
+    scores, C = points[:, :-1], C_RANGE[0] * (C_RANGE[1] / C_RANGE[0]) ** points[:, -1]
+    masks = scores > 0.5
+    if most is not None:
+        # Many coordinates tie at the wall, where the first columns must have no advantage.
+        order = np.random.default_rng(0).permutation(scores.shape[1])
+        masks &= (-scores[:, order]).argsort().argsort()[:, order.argsort()] < most
+    return masks, C
 
 
 def make_folds(
@@ -65,26 +69,26 @@ def search_folds(
     return make_folds(labels, groups, folds, jax.random.split(key, 3)[0])
 
 
-@jax.jit(static_argnames="guided")
-def propose(search: Search, key: jax.Array, coefficients: Coefficients, guided: bool) -> Swarm:
-    swarm, key = search.swarm, jax.random.fold_in(key, search.generation)
-    dimensions, particles = swarm.positions.shape
-    if guided:
-        pulls, box = jax.random.uniform(key, (2, particles, dimensions)).mT, unit_box(dimensions)
-        moved = swarms.move(swarms.steer(swarm, pulls, box, coefficients), box)
-    else:
-        moved = swarm._replace(
-            positions=swarms.scatter(key, unit_box(dimensions), particles).positions
-        )
-    return jax.tree.map(lambda new, old: jnp.where(search.generation > 0, new, old), moved, swarm)
+@jax.jit(static_argnames=("guided", "most"))
+def propose(state: State, guided: bool, most: int | None) -> tuple[State, jax.Array, jax.Array]:
+    """With the masks and C to evaluate."""
+    points, state = swarms.ask(state)
+    if not guided:
+        key = jax.random.fold_in(state.key, state.iteration)
+        drawn = swarms.scatter(key, state.setup.space, len(points)).positions.T
+        points = jnp.where(state.iteration > 0, drawn, points)
+        state = state._replace(swarm=state.swarm._replace(positions=points.T))
+    return state, *decode(points, most)
 
 
 @jax.jit
-def absorb(search: Search, swarm: Swarm, solution: svm.Solution) -> Search:
-    masks, rows = decode(swarm.positions.T)[0], solution.predictions.shape[1]
+def absorb(search: Search, state: State, masks: jax.Array, solution: svm.Solution) -> Search:
+    rows = solution.predictions.shape[1]
     # Whole errors, and less than one more for the mask's size: ties go to fewer features.
     costs = jnp.round((1 - solution.accuracy) * rows) + masks.mean(1) / 2
-    swarm = swarms.remember(swarm, jnp.where(masks.any(1) & solution.converged, costs, jnp.inf))
+    costs = jnp.where(masks.any(1) & solution.converged, costs, jnp.inf)
+    key, shape = jax.random.fold_in(state.key, state.iteration + 1), state.swarm.positions.T.shape
+    swarm = swarms.tell(state, costs, jax.random.uniform(key, (2, *shape))).swarm
     history = search.history.at[search.generation].set(1 - jnp.floor(swarm.best_costs.min()) / rows)
     return Search(
         swarm, history, search.generation + 1, search.unconverged + (~solution.converged).sum()
@@ -100,6 +104,7 @@ def select_features(
     generations: int = 50,
     folds: int = 10,
     *,
+    max_features: int | None = None,
     patience: int = 10,
     coefficients: Coefficients = Coefficients(speed_limit=SPEED_LIMIT),  # noqa: B008 (immutable)
     guided: bool = True,
@@ -108,16 +113,20 @@ def select_features(
 ) -> Selection:
     """The mask and C with the best cross-validated accuracy of a linear SVM.
 
+    A mask keeps at most `max_features`, and ties go to the smaller one.
     The search ends after `patience` generations without a better accuracy; 0 runs them all.
     `guided=False` draws every generation at random, as a baseline at the same budget. A state that
     was given to `after_generation` goes on, through `resume`, to the unbroken result.
     """
     if particles < 1 or generations < 1:
         raise UserError("A search needs at least one particle and one generation.")
-    _, start_key, move_key = jax.random.split(key, 3)
+    if max_features is not None and not (isinstance(max_features, Integral) and max_features > 0):
+        raise UserError(f"max_features must be a positive whole number, not {max_features!r}.")
     problem = svm.prepare(features, labels, search_folds(np.asarray(labels), groups, folds, key))
-    dimensions = problem.features.shape[1] + 1
-    swarm = swarms.scatter(start_key, unit_box(dimensions), particles)
+    corner = np.ones(problem.features.shape[1] + 1)
+    state = swarms.init(key, 0, corner, particles, coefficients=coefficients)
+    # The state's own key is the third of these, and the folds have the first.
+    swarm = swarms.scatter(jax.random.split(key, 3)[1], state.setup.space, particles)
     # One sure feature, so that with very few features some mask is not empty.
     swarm = swarm._replace(positions=swarm.positions.at[0, 0].set(1))
     search = resume or Search(
@@ -130,14 +139,15 @@ def select_features(
     while (done := int(search.generation)) < generations and not has_stalled(
         np.asarray(search.history)[:done]
     ):
-        swarm = propose(search, move_key, coefficients, guided)
-        search = absorb(search, swarm, svm.evaluate(problem, *decode(swarm.positions.T)))
+        state = state._replace(swarm=search.swarm, iteration=search.generation)
+        state, masks, C = propose(state, guided, max_features)
+        search = absorb(search, state, masks, svm.evaluate(problem, masks, C))
         if after_generation is not None:
             after_generation(search)
     if not jnp.isfinite(search.history[done - 1]):
         raise UserError("The SVM converged for no particle. Scale the features.")
     svm.warn_unconverged(search.unconverged)
-    mask, C = decode(search.swarm.leader())
+    (mask,), (C,) = decode(search.swarm.leader()[None], max_features)
     return Selection(
         mask, C, search.history[done - 1], search.history[:done], int(search.unconverged)
     )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax.tree_util import Partial
 
 from bt_jax.pso.ensemble import FLOOR, on_simplex, prior_penalty
-from bt_jax.pso.swarm import Minimum
+from bt_jax.pso.loop import Minimum
 from bt_jax.registry import Registry
 
 # (rows, classes) probabilities and (rows,) labels → one number, which the swarm minimises.

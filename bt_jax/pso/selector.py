@@ -22,12 +22,14 @@ class SwarmSelector(SelectorMixin, BaseEstimator):
         folds: int = 10,
         patience: int = 10,
         random_state: int = 0,
+        max_features: int | None = None,
     ) -> None:
         self.particles = particles
         self.generations = generations
         self.folds = folds
         self.patience = patience
         self.random_state = random_state
+        self.max_features = max_features
 
     def fit(self, X: Any, y: Any, groups: Any = None) -> Self:
         X, y = validate_data(self, X, y)
@@ -36,7 +38,9 @@ class SwarmSelector(SelectorMixin, BaseEstimator):
             jax.random.key(self.random_state),
             (self.particles, self.generations, self.folds),
         )
-        found = select_features(X, y, key, groups, *sizes, patience=self.patience)
+        found = select_features(
+            X, y, key, groups, *sizes, patience=self.patience, max_features=self.max_features
+        )
         self.mask_, self.C_, self.accuracy_ = (
             np.asarray(found.mask),
             float(found.C),

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from bt_jax import __version__
 from bt_jax.evaluation.differences import SIGNIFICANT
 from bt_jax.settings import Settings
 
@@ -93,7 +92,9 @@ def training(metrics: dict[str, Any], settings: Settings) -> list[str]:
     return sentences
 
 
-def methods_paragraph(metrics: dict[str, Any], settings: Settings, images: int, groups: int) -> str:
+def methods_paragraph(
+    metrics: dict[str, Any], settings: Settings, images: int, groups: int, version: str
+) -> str:
     steps = filter(None, ["made grey", "stretched to its full range", CROPS[settings.data.crop]])
     return " ".join(
         [
@@ -107,6 +108,6 @@ def methods_paragraph(metrics: dict[str, Any], settings: Settings, images: int, 
             "temperature that was fitted on validation images.",
             INTERVALS,
             "Baselines were compared by permutation tests over groups, with Holm's correction.",
-            f"The run used bt_jax {__version__}, with seed {settings.seed}.",
+            f"The run used bt_jax {version}, with seed {settings.seed}.",
         ]
     )

@@ -114,7 +114,8 @@ def write_report(
         caveats=caveats(metrics),
         verdict=prose.verdict(metrics["methods"]),
         intervals=prose.INTERVALS,
-        paragraph=settings and prose.methods_paragraph(metrics, settings, images, groups),
+        paragraph=settings
+        and prose.methods_paragraph(metrics, settings, images, groups, facts["bt_jax"]),
         tables=tables,
         figures=draw_figures(folder / "figures", metrics, answers.probabilities, answers.labels),
         sample=sample,

@@ -71,7 +71,7 @@ def difference_table(experiments: Sequence[Experiment]) -> pd.DataFrame:
     for number, experiment in enumerate(experiments[1:], 1):
         earlier = ((other, shared_splits(experiment, other)) for other in experiments[:number])
         reference, splits = next((pair for pair in earlier if pair[1]), (experiments[0], []))
-        names = {"Experiment": experiment.title, "Reference": reference.title}
+        names: dict[str, Any] = {"Experiment": experiment.title, "Reference": reference.title}
         if not splits:
             rows.append(names | {"Verdict": NOT_COMPARABLE})
             continue

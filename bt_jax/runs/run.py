@@ -42,7 +42,7 @@ def map_drawer(predictor: Predictor, model: Path, folds: np.ndarray) -> Callable
         def fill(folder: Path) -> None:
             sources = np.empty(len(images), object)
             for fold in np.unique(numbers):
-                own = np.flatnonzero(numbers == fold)
+                own = np.flatnonzero(numbers == fold).tolist()
                 drawn = predictor.of_fold(fold).overlays([images[n] for n in own])
                 sources[own] = list(map(jpeg_uri, drawn))
             store.write_json(folder / "pictures.json", sources.tolist())

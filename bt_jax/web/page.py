@@ -48,7 +48,7 @@ def account(predictor: Predictor) -> str:
 
 def legend(predictor: Predictor) -> html.Div:
     if not predictor.has_maps:
-        return html.P("This model votes among neighbours, so it has no gradient and no heat map.")
+        return html.Div("This model votes among neighbours, so it has no gradient and no heat map.")
     ramp = overlay(np.full((8, 256), 96, np.uint8), np.tile(np.linspace(0, 1, 256), (8, 1)))
     ends, meaning = ("least", "most"), "Grad-CAM: the places that raised the answer's score"
     if predictor.locates:

@@ -1,11 +1,13 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import SVC
 
 from bt_jax import pso
+from bt_jax.errors import UserError
 from bt_jax.pso.selector import SwarmSelector
 
 KEY = jax.random.key(0)
@@ -32,6 +34,15 @@ def test_the_swarm_beats_random_masks_on_held_out_rows():
     swarm, random = np.reshape(scores, (3, 2)).mean(0)
     print(f"swarm {swarm:.3f}, random masks {random:.3f}")
     assert swarm > random + 0.005
+
+
+def test_a_search_on_a_data_frame_keeps_at_most_max_features():
+    features, labels = planted(0, 400)
+    table = pd.DataFrame(features[:, ::-1])  # so that the first columns are noise
+    found = pso.select_features(table, pd.Series(labels), KEY, None, 16, 10, 3, max_features=6)
+    assert 0 < found.mask.sum() <= 6 and found.mask[-12:].sum() >= 4  # by chance, 1.2
+    with pytest.raises(UserError, match="only numbers"):
+        pso.select_features(table.assign(name="a"), labels, KEY)
 
 
 def test_a_resumed_search_gives_the_unbroken_result():

@@ -64,7 +64,9 @@ def as_scan(volume: Any, limits: Limits) -> Scan:
     voxels = np.asarray(volume.dataobj[first_volume])
     if voxels.dtype.names:
         voxels = np.stack([voxels[name] for name in "RGB"], -1)
-        voxels = np.einsum("...c,c", voxels, np.float32(LUMA))  # it converts a few at a time
+        voxels = np.einsum(
+            "...c,c", voxels, np.array(LUMA, np.float32)
+        )  # it converts a few at a time
     voxels = np.abs(voxels) if np.iscomplexobj(voxels) else voxels
     affine = nifti_affine(volume.header) if is_nifti else volume.affine
     order = nibabel.io_orientation(affine)
