@@ -87,5 +87,6 @@ def loss_interval(samples: np.ndarray, groups: float) -> Interval:
     if not (loss and variance):
         return None
     spread = min(math.sqrt(variance) / loss, 1)  # what it is when one group holds all of the loss
-    reach = stdtrit(max(freedom_of(samples, groups), 1), 1 - TAIL) * spread
-    return (loss * np.exp([-reach, reach])).tolist()
+    # Such groups can hide a larger loss, but never a smaller one.
+    freedom = np.maximum([groups - 1, freedom_of(samples, groups)], 1)
+    return (loss * np.exp(stdtrit(freedom, [TAIL, 1 - TAIL]) * spread)).tolist()

@@ -87,7 +87,7 @@ def method_row(method: dict[str, Any], is_baseline: bool) -> dict[str, Any]:
     return {
         "Method": method["name"],
         TITLES["accuracy"]: shown(method, "accuracy"),
-        "Less the result, points": scaled("lead", -method["lead"], behind) if is_baseline else "",
+        "Difference, points": scaled("lead", -method["lead"], behind) if is_baseline else "",
         "Corrected p": p_value(method["p_value"]) if is_baseline else "",
         TITLES["log_loss"]: shown(method, "log_loss"),
     }

@@ -43,7 +43,7 @@ def test_the_report_leads_with_its_verdict_and_its_tables_hold_numbers(trained):
         [metrics["test"]["accuracy"], *metrics["test"]["accuracy_interval"]]
     )
     for row in baselines:
-        assert row["Less the result, points"] == pytest.approx(row["Accuracy, %"] - 100 * ends[0])
+        assert row["Difference, points"] == pytest.approx(row["Accuracy, %"] - 100 * ends[0])
     flow = pd.read_csv(trained / "tables/flow.csv")["Count"].tolist()
     assert flow[2] == sum(flow[3:]) == 128 and flow[-1] == metrics["test"]["count"]
 
