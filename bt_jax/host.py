@@ -1,5 +1,6 @@
 """What Python can see and set on the host."""
 
+import atexit
 import contextlib
 import contextvars
 import ctypes
@@ -101,6 +102,7 @@ def is_concrete(*values: object) -> bool:
 def collect_garbage_seldom() -> None:
     """For a program of our own. Imports and tracing make millions of objects that stay alive."""
     gc.set_threshold(50_000)
+    atexit.register(gc.freeze)  # or the interpreter would spend a second on them as it ends
 
 
 def keep_freed_memory() -> None:

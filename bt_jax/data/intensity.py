@@ -11,19 +11,26 @@ LEAST_LEVELS = 16  # a picture with fewer is a drawing, in which gaps mean nothi
 GAP, FAR = 0.5, 3.0
 
 
+def has_no_gaps(pixels: np.ndarray, low: int, high: int) -> bool:
+    """For uint8, from some of the rows. The others could only widen the core, and fill gaps."""
+    counts = cv2.calcHist([pixels[::8]], [0], None, [256], [0, 256]).ravel()[low + 1 : high]
+    inner, strays = counts.cumsum(), STRAY_SHARE * pixels.size
+    if not len(inner) or inner[-1] <= 4 * strays:
+        return False
+    first, last = inner.searchsorted([strays, inner[-1] - strays]).tolist()
+    widest_gap = 1 + max(map(len, (counts > 0).tobytes().split(b"\1")))
+    reach = 1 + max(first, len(inner) - last)
+    return widest_gap <= GAP * (last - first) and reach <= FAR * (last - first)
+
+
 def is_ordinary(pixels: np.ndarray, low: float, high: float) -> bool:
     """Whether neither end of the range can be an outlier. It only saves time."""
+    if pixels.dtype == np.uint8:
+        return has_no_gaps(pixels, int(low), int(high))
     reach, strays = (high - low) * GAP / (1 + 2 * GAP), STRAY_SHARE * pixels.size
     step = 1 if pixels.dtype.kind in "iu" else reach / 1000
     ends = (low + step, low + reach), (high - reach, high - step)
-    if pixels.dtype != np.uint8:
-        return all(np.count_nonzero((a <= pixels) & (pixels <= b)) > strays for a, b in ends)
-    # OpenCV is faster on these. A few rows usually settle the dark end, and a histogram any doubt.
-    samples = zip((pixels[::16], pixels), ends, strict=True)
-    if all(cv2.countNonZero(cv2.inRange(x, *np.ceil(end))) > strays for x, end in samples):
-        return True
-    counts = cv2.calcHist([pixels], [0], None, [256], [0, 256]).ravel().astype(int)
-    return usual_range(np.flatnonzero(counts).astype(float), counts[counts > 0]) == (low, high)
+    return all(np.count_nonzero((a <= pixels) & (pixels <= b)) > strays for a, b in ends)
 
 
 def usual_range(levels: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
