@@ -149,13 +149,16 @@ def convergence(swarms: dict[str, dict[str, Any]]) -> Figure:
 
 def forest(title: str, estimates: Sequence[tuple[str, Estimate]]) -> Figure:
     """Named differences with their intervals, beside a line at zero."""
-    figure, axis = panel(title, 1.0 + 1.3 * LINE * len(estimates))
+    names = [textwrap.wrap(name, 52) for name, _ in estimates]
+    rows = np.cumsum([len(lines) + 1.2 for lines in names])
+    figure, axis = panel(title, 0.9 + LINE * (rows[-1] + 0.5))
     axis.axvline(0, color="grey", linestyle=":")
-    for row, (_, estimate) in enumerate(estimates):
+    for row, lines, (_, estimate) in zip(rows, names, estimates, strict=True):
+        axis.text(0, row - 0.5, "\n".join(lines), size=8, transform=axis.get_yaxis_transform())
         axis.plot(estimate.interval, [row] * len(estimate.interval), "-", color=COLOURS[0])
         axis.plot(estimate.value, row, "o", color=COLOURS[0])
-    axis.set_yticks(range(len(estimates)), [short(name, 20) for name, _ in estimates])
-    axis.set(xlabel="Difference, with its 95% interval", ylim=(len(estimates) - 0.5, -0.5))
+    axis.spines["left"].set_visible(False)
+    axis.set(xlabel="Difference, with its 95% interval", ylim=(rows[-1] + 0.7, 0.5), yticks=[])
     axis.xaxis.set_major_locator(MaxNLocator(4))
     return figure
 

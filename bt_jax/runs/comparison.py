@@ -95,7 +95,7 @@ def verdicts(table: pd.DataFrame) -> list[str]:
     for (name, reference), rows in table.groupby(["Experiment", "Reference"], sort=False):
         first, pair = rows.iloc[0], f"{name} against {reference}"
         if first["Verdict"] == NOT_COMPARABLE:
-            lines.append(f"{pair}: {NOT_COMPARABLE}, since they were tested on different rows.")
+            lines.append(f"{pair}: {NOT_COMPARABLE}, since they share no set of test rows.")
             continue
         metrics = rows["Metric"].str.split(",").str[0].str.lower().replace("auc", "AUC")
         found = metrics.groupby(rows["Verdict"], sort=False).agg(", ".join)

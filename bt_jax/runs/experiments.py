@@ -36,7 +36,11 @@ class Experiment:
         """The runs' answers, by a hash of their data and test rows."""
         found: dict[str, list[Scored]] = {}
         for run in self.runs:
-            rows, answers = read_answers(run)
+            try:
+                rows, answers = read_answers(run)
+            except UserError as error:  # its scores can still be listed
+                progress.say(f"{error} It is left out of the paired tests.")
+                continue
             found.setdefault(store.digest(images_digest(run), rows), []).append(answers)
         return found
 
@@ -53,7 +57,8 @@ def read_answers(run: Run) -> tuple[list[str], Scored]:
             pd.read_csv(run.folder / name, dtype=str, keep_default_na=False)
             for name in ("predictions.csv", "split.csv")
         )
-        table["group"] = split["group"][split["part"] == "test"].to_numpy(int)  # row for row
+        groups = dict(zip(split["path"], split["group"], strict=True))
+        table["group"] = table["path"].map(groups).astype(int)
         table = table.sort_values(["path", "label"], kind="stable")
         probabilities = table[[f"p_{name}" for name in run.classes]].to_numpy(float)
     except (OSError, ValueError, KeyError) as error:

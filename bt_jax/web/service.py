@@ -21,8 +21,8 @@ from bt_jax.inference.predictor import Predictor
 from bt_jax.reports.pages import jpeg_uri, scaled_to
 
 MAX_UPLOAD_BYTES = 64 * 2**20
-# A small request can unpack to any size. Within these, none takes a gigabyte and a half.
-FILE_LIMITS = Limits(pixels=4096**2, voxels=2**26, bytes=2**28)
+# A small request can unpack to any size. Within these, none takes the server past 2 GB.
+FILE_LIMITS = Limits(pixels=4096**2, voxels=3 * 4096**2, bytes=2**28)
 MAX_SLICES, MAX_PIXELS = 512, 2**27
 PICTURE_SIDE = 420
 NOTICE = "For research only, not for diagnosis."

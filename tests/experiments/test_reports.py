@@ -132,3 +132,8 @@ def test_a_released_run_folder_opens(version, tmp_path, capsys):
     report.main([str(RELEASED / version / "run"), f"--out={tmp_path}"])
     accuracy = store.read_json(RELEASED / version / "run/metrics.json")["test"]["accuracy"]
     assert f"tiny (synthetic data) {100 * accuracy:.1f}" in capsys.readouterr().out
+
+
+def test_runs_without_their_predictions_are_listed_but_not_compared(tmp_path, capsys):
+    report.main([*map(str, RELEASED.glob("format_*/run")), f"--out={tmp_path}"])
+    assert "not comparable" in capsys.readouterr().out

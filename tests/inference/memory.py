@@ -28,8 +28,8 @@ def slab(side, dtype):
     return image
 
 
-def picture(suffix, side, dtype):
-    return cv2.imencode(suffix, slab(side, dtype))[1].tobytes()
+def picture(side, dtype):
+    return cv2.imencode(".png", slab(side, dtype), [cv2.IMWRITE_PNG_COMPRESSION, 6])[1].tobytes()
 
 
 def volume(side, count, dtype, slope=1):
@@ -48,12 +48,12 @@ def dicom(side, count):
 
 
 REQUESTS = {
-    "48 PNGs of 8000²": lambda: [picture(".png", 8000, np.uint8)] * 48,
-    "8 PNGs of 4096², 16 bits": lambda: [picture(".png", 4096, np.uint16)] * 8,
-    "2 scaled volumes of 4 × 4096²": lambda: [volume(4096, 4, np.int16, 1.5)] * 2,
-    "2 float volumes of 4 × 4096²": lambda: [volume(4096, 4, np.float32)] * 2,
-    "2 DICOM files of 4 × 4096²": lambda: [dicom(4096, 4)] * 2,
-    "2 scaled volumes of 256 × 512²": lambda: [volume(512, 256, np.int16, 1.5)] * 2,
+    "48 PNGs of 8000²": lambda: [picture(8000, np.uint8)] * 48,
+    "8 PNGs of 4096², 16 bits": lambda: [picture(4096, np.uint16)] * 8,
+    "3 scaled volumes of 3 × 4096²": lambda: [volume(4096, 3, np.int16, 1.5)] * 3,
+    "3 float volumes of 3 × 4096²": lambda: [volume(4096, 3, np.float32)] * 3,
+    "3 DICOM files of 3 × 4096²": lambda: [dicom(4096, 3)] * 3,
+    "3 scaled volumes of 170 × 512²": lambda: [volume(512, 170, np.int16, 1.5)] * 3,
 }
 
 if __name__ == "__main__":
@@ -65,6 +65,6 @@ if __name__ == "__main__":
             outcome = reply["errors"][:1] or f"{len(reply['scans'])} answers"
             seconds = time.monotonic() - began
             print(
-                f"{name}: {outcome}, {seconds:.0f} s; peak so far {int(peak) / 1e6:.2f} GB",
+                f"{name}: {outcome}, {seconds:.0f} s; peak so far {int(peak) * 1024 / 1e9:.2f} GB",
                 flush=True,
             )
