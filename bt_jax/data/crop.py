@@ -10,7 +10,6 @@ import numpy as np
 WORKING_SIZE = 256
 DARKEST_PANEL, PANEL_SHARE = 12, 0.1
 BLANK, SCREENSHOT = "blank", "it looks like a screenshot; give the image alone"
-PAPER_CUTS = "the paper's crop keeps under 60% of the head"
 
 
 class Box(NamedTuple):
@@ -129,10 +128,8 @@ def flaw(image: np.ndarray, thumbnail: np.ndarray, head: Box, tumour: np.ndarray
         return SCREENSHOT
     if tumour is not None and crop_box(image, "head", head).cut(tumour).sum() < tumour.sum():
         return "the head crop cuts the tumour"
-    tissue, paper = thumbnail > otsu(thumbnail)[0], crop_box(image, "paper")
+    tissue = thumbnail > otsu(thumbnail)[0]
     in_head, in_frame = (np.count_nonzero(b.cut(tissue)) for b in (head, inside_frame(thumbnail)))
     if in_head < 0.9 * in_frame:
         return "the head crop drops bright areas"
-    if paper.width * paper.height / image.size < 0.6 * head.width * head.height / thumbnail.size:
-        return PAPER_CUTS
     return ""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from bt_jax.data import crop, grouping
+from bt_jax.data import grouping
 from bt_jax.data.csv_files import write_csv
 from bt_jax.data.dataset import Dataset, map_images
 from bt_jax.data.splits import Split, make_splits, overlap
@@ -182,7 +182,6 @@ def write_audit(
     conflicts = rows[rows["flags"].str.contains("another label")]
     flawed, given = rows[rows["flaw"] != ""], given_division(rows, seed)
     leaks, next_step = leaking_images(rows, given), ""
-    doubtful = (flawed["flaw"] != crop.PAPER_CUTS).sum()  # that crop is not the default
     findings = [
         f"{len(rows):,} images form {rows['family'].nunique():,} copy families and "
         f"{rows['group'].nunique():,} groups. The largest group has "
@@ -190,7 +189,7 @@ def write_audit(
         f"{given.name}: {len(leaks):,} of {len(given.test):,} test images have "
         "a copy or a slice of the same patient in training."
         + (" A score on it is optimistic." if len(leaks) else ""),
-        f"{len(conflicts):,} images have a copy under another label. {doubtful:,} crop badly or "
+        f"{len(conflicts):,} images have a copy under another label. {len(flawed):,} crop badly or "
         f"look like screenshots, and {len(dataset.unreadable):,} files cannot be used.",
     ]
     divisions = [given] if len(given.train) and len(given.test) else []
@@ -241,7 +240,6 @@ def write_audit(
         notes=dataset.notes,
         next_step=next_step,
         leaks=leak_galleries(rows, leaks),
-        paper_crop=crop.PAPER_CUTS,
         tables=tables,
         families=family_galleries(rows),
         conflicts=family_galleries(conflicts),
