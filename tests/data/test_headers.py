@@ -13,7 +13,7 @@ import pytest
 
 from bt_jax.data import crop, decoding
 from bt_jax.data.formats.dicom import UPRIGHT
-from bt_jax.data.formats.scan import NotAScan
+from bt_jax.data.formats.scan import LIMITS, NotAScan
 from bt_jax.data.intensity import stretch
 from bt_jax.data.masks import TURNS
 from bt_jax.errors import UserError
@@ -172,7 +172,7 @@ def library_images():
             with warnings.catch_warnings(action="ignore"):
                 if ".dcm" in path.name:
                     file = pydicom.dcmread(
-                        io.BytesIO(decoding.unzipped(path.read_bytes())), force=True
+                        io.BytesIO(decoding.unzipped(path.read_bytes(), LIMITS)), force=True
                     )
                     sides, _ = (file.Rows, file.Columns), file.pixel_array
                 else:

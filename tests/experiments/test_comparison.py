@@ -73,7 +73,11 @@ def test_seeds_are_averaged_and_differences_are_paired(variant, tmp_path, capsys
         np.mean([loss(b) - loss(a) for a, b in zip(good, bad, strict=True)])
     )
     assert first["Difference, low"] < first["Difference"] < first["Difference, high"] < 0
-    assert (found["p"] <= found["Corrected p"]).all() and set(found["Verdict"]) == {"worse"}
+    assert (found["p"] <= found["Corrected p"]).all()
+    assert ((found["Verdict"] == "worse") == (found["Corrected p"] < 0.05)).all()
+
+    _, found = compared(tmp_path / "out", good[0], bad[1])  # all eight groups right, and all wrong
+    assert set(found["Verdict"]) == {"worse"} and found["p"][0] == pytest.approx(2 / 2**8, rel=0.3)
     assert "tiny (epochs 1) against tiny (epochs 15): worse in accuracy" in capsys.readouterr().out
     assert (tmp_path / "out/figures/auc.pdf").exists()
 
