@@ -42,6 +42,18 @@ def one_image(model: Model) -> Callable:
         return jaxpr_as_fun(jax.make_jaxpr(probabilities)(*blanks))
 
 
+def drop_unused_constants(graph: Any) -> None:
+    """The converter leaves some in the loop over images, and ONNX Runtime warns of each."""
+    for node in graph.node:
+        for body in (attribute.g for attribute in node.attribute if attribute.HasField("g")):
+            if not any(x.HasField("g") for inner in body.node for x in inner.attribute):
+                used = {name for inner in body.node for name in inner.input}
+                used |= {output.name for output in body.output}
+                for number in reversed(range(len(body.initializer))):
+                    if body.initializer[number].name not in used:
+                        del body.initializer[number]
+
+
 def export(assessor: Assessor, path: Path) -> float:
     """Write the file, and give its largest difference from the model's answers on test patterns."""
     model, sizes = assessor.model, input_sizes(assessor.model)
@@ -61,8 +73,9 @@ def export(assessor: Assessor, path: Path) -> float:
 
     names = ["pixels"] if len(sizes) == 1 else [f"pixels_{size}" for size in sizes]
     try:
+        answer = one_image(model)
         graph = to_onnx(
-            jax.vmap(one_image(model)),
+            lambda *batches: jax.lax.map(lambda images: answer(*images), batches),
             [("images", size, size) for size in sizes],
             model_name="bt_jax",
             input_names=names,
@@ -73,6 +86,7 @@ def export(assessor: Assessor, path: Path) -> float:
     facts: dict[str, Any] = {"classes": model.classes, "crop": model.crop}
     facts["calibration"] = model.calibration._asdict()
     onnx.helper.set_model_props(graph, {name: json.dumps(x) for name, x in facts.items()})
+    drop_unused_constants(graph.graph)
     content = graph.SerializeToString()
 
     images = probe_images()
