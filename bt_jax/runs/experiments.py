@@ -24,8 +24,11 @@ MARKS = {"synthetic": "synthetic data", "development": "development split"}
 @dataclasses.dataclass
 class Experiment:
     name: str  # the same for both protocols of a recipe
-    protocol: str
     runs: list[Run]
+
+    @property
+    def protocol(self) -> str:
+        return self.runs[0].settings.protocol
 
     @property
     def title(self) -> str:
@@ -143,7 +146,4 @@ def gather(runs: Sequence[Run]) -> list[Experiment]:
         repeat = store.digest(run.settings.seed, run.settings.split_seed, run.config["inputs"])
         found.setdefault(store.digest(own), {})[repeat] = run
     experiments = (list(by_seed.values()) for by_seed in found.values())
-    return [
-        Experiment(name_of(repeats[0], runs, recipes), repeats[0].settings.protocol, repeats)
-        for repeats in experiments
-    ]
+    return [Experiment(name_of(repeats[0], runs, recipes), repeats) for repeats in experiments]

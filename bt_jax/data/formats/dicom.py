@@ -27,10 +27,8 @@ HEAD = re.compile(r"HEAD|BRAIN|SKULL|CRANI|CEREBR|PITUIT|SELLA|ORBIT|IAC|KOPF|HI
 # For slices across each of the patient's axes (left, back, top), the ways right and down.
 UPRIGHT = {0: ((0, 1, 0), (0, 0, -1)), 1: ((1, 0, 0), (0, 0, -1)), 2: ((1, 0, 0), (0, 1, 0))}
 SIEMENS_TILES = 0x0019, 0x100A
-META_START, META_MOST = (
-    144,
-    256,
-)  # bytes: up to the end of its stated length, and then to its syntax
+META_START = 144  # bytes before a file's meta information, whose length is in the last four
+SYNTAX_WITHIN = 400  # bytes of the start of a file
 FILTERS = threading.Lock()
 
 
@@ -137,17 +135,17 @@ def positions(file: Any, count: int, normal: np.ndarray | None) -> tuple[float, 
     return along if len(set(along)) == count else ()
 
 
+def inflated_size(content: bytes, most: int) -> int:
+    """Of a deflated file's data set, counted up to `most`. pydicom would inflate it all at once."""
+    start = META_START + int.from_bytes(content[META_START - 4 : META_START], "little")
+    return len(zlib.decompressobj(-zlib.MAX_WBITS).decompress(content[start:], most))
+
+
 def read_dicom(content: bytes, limits: Limits) -> Scan:
     import pydicom
 
-    if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in content[: META_START + META_MOST]:
-        # pydicom would inflate it all at once. It follows the file's meta information.
-        body = content[
-            META_START + int.from_bytes(content[META_START - 4 : META_START], "little") :
-        ]
-        limits.check_unpacked(
-            len(zlib.decompressobj(-zlib.MAX_WBITS).decompress(body, limits.bytes + 1))
-        )
+    if pydicom.uid.DeflatedExplicitVRLittleEndian.encode() in content[:SYNTAX_WITHIN]:
+        limits.check_unpacked(inflated_size(content, limits.bytes + 1))
     file = pydicom.dcmread(io.BytesIO(content), force=True)
     refuse_what_is_no_scan(file)
     count = int(file.get("NumberOfFrames") or 1)
