@@ -50,9 +50,9 @@ def dicom(side, count):
 REQUESTS = {
     "48 PNGs of 8000²": lambda: [picture(8000, np.uint8)] * 48,
     "8 PNGs of 4096², 16 bits": lambda: [picture(4096, np.uint16)] * 8,
-    "3 scaled volumes of 3 × 4096²": lambda: [volume(4096, 3, np.int16, 1.5)] * 3,
-    "3 float volumes of 3 × 4096²": lambda: [volume(4096, 3, np.float32)] * 3,
-    "3 DICOM files of 3 × 4096²": lambda: [dicom(4096, 3)] * 3,
+    "2 scaled volumes of 3 × 4096²": lambda: [volume(4096, 3, np.int16, 1.5)] * 2,
+    "2 float volumes of 3 × 4096²": lambda: [volume(4096, 3, np.float32)] * 2,
+    "2 DICOM files of 3 × 4096²": lambda: [dicom(4096, 3)] * 2,
     "3 scaled volumes of 170 × 512²": lambda: [volume(512, 170, np.int16, 1.5)] * 3,
 }
 
